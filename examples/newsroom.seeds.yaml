@@ -1,0 +1,6 @@
+Sports: [football, coach, athlete]
+Business: [company, profit, investors, sales]
+Science: [researchers, scientists, data, university]
+Health: [patients, doctors, hospital, health]
+Food: [recipe, chef, dish, butter]
+Travel: [passengers, tourists, holiday, hotel]
