@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# An old generator, in an environment of its own, so that the stubs import on an old protobuf.
+PROTOC := .tools/protoc/bin
+GENERATE = $(PROTOC)/python -m grpc_tools.protoc -I protos \
+	--plugin=$(PROTOC)/protoc-gen-mypy --plugin=$(PROTOC)/protoc-gen-mypy_grpc \
+	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) \
+	protos/topicserve/v1/*.proto
+
+.PHONY: install demo test test-slow lint stubs check-stubs
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[cpu,train,dev]"
+	touch $@
+
+demo: install
+	$(BIN)/python examples/demo.py
+
+test: install
+	$(BIN)/pytest
+
+test-slow: install
+	$(BIN)/pytest -m slow
+
+lint: install check-stubs
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint protos
+
+$(PROTOC)/protoc-gen-mypy:
+	$(PYTHON) -m venv .tools/protoc
+	$(PROTOC)/pip install --quiet grpcio-tools==1.66.2 mypy-protobuf==3.6.0
+
+stubs: $(PROTOC)/protoc-gen-mypy
+	$(call GENERATE,protos)
+
+check-stubs: $(PROTOC)/protoc-gen-mypy
+	rm -rf .tools/stubs && mkdir .tools/stubs
+	$(call GENERATE,.tools/stubs)
+	diff -r -x '*.proto' -x '__*' -x py.typed .tools/stubs/topicserve protos/topicserve \
+		|| { echo "The stubs are stale: run make stubs."; exit 1; }

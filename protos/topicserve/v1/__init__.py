@@ -1,0 +1,1 @@
+"""The topicserve.v1 API."""

@@ -1,0 +1,1 @@
+"""Trains, exports and fine-tunes topic models."""
