@@ -1,0 +1,33 @@
+"""When two spellings are one author, and the id that they share."""
+
+import hashlib
+import re
+import unicodedata
+
+# Soft hyphens, zero-width spaces and direction marks come along when a name is pasted.
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_SPACED_PUNCTUATION = re.compile(r" ?([.,-]) ?")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+# Letters that Unicode does not split into a base and an accent.
+_PLAIN_LETTERS = str.maketrans("øłđðıħ", "olddih")
+
+
+def name_key(name: str) -> str:
+    """Fold case, spacing and Unicode form. Accents stay, since they tell people apart."""
+    if not name.isascii():
+        name = unicodedata.normalize("NFKD", _INVISIBLE.sub("", name))
+        name = unicodedata.normalize("NFKC", name.casefold())
+    return _SPACED_PUNCTUATION.sub(r"\1", " ".join(name.casefold().split()))
+
+
+def author_id(name: str) -> str:
+    """The id of the author with this name, in every version of every model."""
+    return hashlib.blake2b(name_key(name).encode(), digest_size=8).hexdigest()
+
+
+def search_key(name: str) -> str:
+    """Fold accents as well, for searching."""
+    key = name_key(name)
+    if key.isascii():
+        return key
+    return _ACCENTS.sub("", unicodedata.normalize("NFD", key)).translate(_PLAIN_LETTERS)
