@@ -1,1 +1,68 @@
-"""The topicserve SDK."""
+"""The Python SDK for topicserve."""
+
+from topicserve_client.async_client import AsyncTopicClient
+from topicserve_client.client import TopicClient
+from topicserve_client.errors import (
+    AlreadyExistsError,
+    DeadlineExceededError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    JobCancelledError,
+    JobFailedError,
+    NotFoundError,
+    TopicError,
+    UnavailableError,
+)
+from topicserve_client.jobs import AsyncJob, Job
+from topicserve_client.results import (
+    Author,
+    AuthorMatch,
+    AuthorMatches,
+    AuthorProfile,
+    DocumentStatus,
+    DocumentTopics,
+    JobResult,
+    JobState,
+    JobStatus,
+    LabelScore,
+    Model,
+    ModelDescription,
+    ModelVersion,
+    Ranked,
+    Topic,
+    TopicWeight,
+    WordWeight,
+)
+
+__all__ = [
+    "AlreadyExistsError",
+    "AsyncJob",
+    "AsyncTopicClient",
+    "Author",
+    "AuthorMatch",
+    "AuthorMatches",
+    "AuthorProfile",
+    "DeadlineExceededError",
+    "DocumentStatus",
+    "DocumentTopics",
+    "FailedPreconditionError",
+    "InvalidArgumentError",
+    "Job",
+    "JobCancelledError",
+    "JobFailedError",
+    "JobResult",
+    "JobState",
+    "JobStatus",
+    "LabelScore",
+    "Model",
+    "ModelDescription",
+    "ModelVersion",
+    "NotFoundError",
+    "Ranked",
+    "Topic",
+    "TopicClient",
+    "TopicError",
+    "TopicWeight",
+    "UnavailableError",
+    "WordWeight",
+]
