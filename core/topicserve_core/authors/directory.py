@@ -1,0 +1,127 @@
+"""Find authors by name or id, exactly or roughly."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from rapidfuzz import fuzz
+
+from topicserve_core.arrays import Ints
+from topicserve_core.authors.layout import AuthorTables
+from topicserve_core.authors.names import author_id, search_key
+from topicserve_core.authors.vectors import largest
+from topicserve_core.errors import NotFound, quoted
+
+_ID = re.compile("[0-9a-f]{16}")
+_WORD_BREAK = re.compile(r"[\s,.]+")
+_SHORTLIST = 200
+_SUGGESTIONS = 3
+_LEAST_LIKENESS = 60
+
+
+class Author(NamedTuple):
+    id: str
+    name: str
+    document_count: int
+
+
+class Directory:
+    """Maps between authors and their numbers in the index.
+
+    Scans over all names are NumPy operations on their bytes, which let other threads run.
+    """
+
+    def __init__(self, tables: AuthorTables) -> None:
+        self._tables = tables
+
+    def __len__(self) -> int:
+        return len(self._tables.ids)
+
+    def author(self, number: int) -> Author:
+        tables = self._tables
+        return Author(
+            f"{tables.ids.item(number):016x}",
+            tables.names[number],
+            tables.document_counts.item(number),
+        )
+
+    def find(self, name_or_id: str) -> int | None:
+        if _ID.fullmatch(name_or_id) and (number := self._with_id(name_or_id)) is not None:
+            return number
+        return self._with_id(author_id(name_or_id))
+
+    def require(self, name_or_id: str, field: str) -> int:
+        number = self.find(name_or_id)
+        if number is None:
+            raise NotFound(
+                f"The model has no author {quoted(name_or_id)}.",
+                field=field,
+                suggestions=self.near_matches(name_or_id),
+            )
+        return number
+
+    def count_with(self, min_documents: int) -> int:
+        """How many authors have that many documents. They are the first in the index."""
+        return int(np.count_nonzero(self._tables.document_counts >= min_documents))
+
+    def search(self, query: str, min_documents: int = 0) -> Ints:
+        """The authors whose names hold every word of the query, most documents first."""
+        keys = self._tables.search_keys
+        found = np.arange(self.count_with(min_documents))
+        for word in filter(None, set(_WORD_BREAK.split(search_key(query)))):
+            if not len(found):
+                break
+            places = _occurrences(word.encode(), keys.data[: keys.starts[found[-1] + 1]])
+            holders = keys.starts.searchsorted(places, side="right") - 1
+            found = found[np.isin(found, holders, kind="table")]
+        return found
+
+    def near_matches(self, name: str) -> list[str]:
+        """The names that this could be a misspelling, a reordering or a part of, closest first."""
+        key = search_key(name[:200])
+        likeness = {
+            number: _likeness(key, self._tables.search_keys[number])
+            for number in self._sharing_letter_pairs(key)
+        }
+        closest = sorted(likeness, key=lambda number: (-likeness[number], number))[:_SUGGESTIONS]
+        return [self._tables.names[n] for n in closest if likeness[n] >= _LEAST_LIKENESS]
+
+    def _with_id(self, hexadecimal: str) -> int | None:
+        ids, order = self._tables.ids, self._tables.id_order
+        wanted = int(hexadecimal, 16)
+        place = ids.searchsorted(np.uint64(wanted), sorter=order)
+        if place < len(ids) and ids.item(number := order.item(place)) == wanted:
+            return int(number)
+        return None
+
+    def _sharing_letter_pairs(self, key: str) -> Iterable[int]:
+        keys = self._tables.search_keys
+        wanted = np.zeros(1 << 16, np.uint8)
+        pairs = _pairs(np.frombuffer(f" {key} ".encode(), np.uint8))
+        wanted[pairs] = 1
+        shared = np.add.reduceat(wanted[_pairs(keys.data)], keys.starts[:-1], dtype=np.uint8)
+        return map(int, largest(shared / (np.diff(keys.starts) + len(pairs)), _SHORTLIST))
+
+
+def _pairs(text: Ints) -> Ints:
+    pairs: Ints = text[:-1].astype(np.uint16) << 8 | text[1:]
+    return pairs
+
+
+def _occurrences(word: bytes, text: Ints) -> Ints:
+    (places,) = (text[: max(len(text) - len(word) + 1, 0)] == word[0]).nonzero()
+    for offset, byte in enumerate(word):
+        if not len(places):
+            break
+        places = places[text[places + offset] == byte]
+    return places
+
+
+def _likeness(one: str, other: str) -> float:
+    one, other = (_WORD_BREAK.sub(" ", key).strip() for key in (one, other))
+    return max(
+        fuzz.ratio(one, other),
+        0.98 * fuzz.token_sort_ratio(one, other),
+        0.8 * fuzz.token_set_ratio(one, other),
+    )

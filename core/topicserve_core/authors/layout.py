@@ -1,0 +1,80 @@
+"""The author index on disk: one file of arrays, all of which are used where they are mapped."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from topicserve_core.arrays import Array, Floats, Ints, Mask, read_arrays, write_arrays
+
+FILE_NAME = "authors.safetensors"
+_MATRIX_PARTS = ("data", "indices", "indptr")
+
+
+class Strings:
+    """A list of strings kept as UTF-8, so that opening a million of them costs nothing."""
+
+    def __init__(self, data: Array, starts: Ints) -> None:
+        self.data = data
+        self.starts = starts
+        # Indexing a memoryview is several times quicker than indexing an array.
+        self._data, self._starts = data.data, starts.data
+
+    @classmethod
+    def of(cls, strings: Iterable[str]) -> Self:
+        encoded = [string.encode() for string in strings]
+        starts = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+        return cls(np.frombuffer(b"".join(encoded), np.uint8), starts)
+
+    def __getitem__(self, index: int) -> str:
+        return str(self._data[self._starts[index] : self._starts[index + 1]], "utf-8")
+
+
+@dataclass(frozen=True)
+class AuthorTables:
+    """Authors are numbered by falling document count. Documents with no author are left out."""
+
+    names: Strings  # [authors]
+    search_keys: Strings  # [authors], each between spaces
+    ids: Ints  # [authors]
+    id_order: Ints  # [authors], sorts `ids`
+    document_counts: Ints  # [authors]
+    term_totals: Floats  # [authors], the sum of their rows of `document_terms`
+    topic_norms: Floats  # [authors], the length of the sum of their rows of `document_topics`
+    credit: csr_array  # [authors, documents], each document's column sums to 1
+    bylines: csr_array  # [documents, authors], true where `credit` is not zero
+    document_ids: Strings  # [documents]
+    document_topics: Floats  # [documents, topics]
+    document_terms: csr_array  # [documents, terms], rows of length 1
+    postings: csr_array  # [terms, documents], the transpose of `document_terms`
+    term_weights: Floats  # [terms], turns the encoder's features into rows of `document_terms`
+    describable: Mask  # [terms], fit to show people
+
+    def write(self, folder: Path) -> None:
+        arrays: dict[str, Array] = {}
+        for name, value in vars(self).items():
+            if isinstance(value, Strings):
+                arrays |= {f"{name}.data": value.data, f"{name}.starts": value.starts}
+            elif isinstance(value, csr_array):
+                arrays |= {f"{name}.{part}": getattr(value, part) for part in _MATRIX_PARTS}
+                arrays[f"{name}.shape"] = np.array(value.shape, np.int64)
+            else:
+                arrays[name] = value
+        write_arrays(folder / FILE_NAME, arrays)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        arrays = read_arrays(folder / FILE_NAME)
+
+        def value(name: str, kind: Any) -> Any:
+            if kind is Strings:
+                return Strings(arrays[f"{name}.data"], arrays[f"{name}.starts"])
+            if kind is csr_array:
+                parts = tuple(arrays[f"{name}.{part}"] for part in _MATRIX_PARTS)
+                return csr_array(parts, shape=arrays[f"{name}.shape"].tolist())
+            return arrays[name]
+
+        return cls(**{field.name: value(field.name, field.type) for field in fields(cls)})

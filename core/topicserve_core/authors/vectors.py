@@ -1,0 +1,62 @@
+"""Sparse-vector steps for the query path, where making a SciPy matrix would be most of the cost."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from topicserve_core.arrays import Floats, Ints
+
+
+class Terms(NamedTuple):
+    """Term ids, and a weight for each."""
+
+    ids: Ints
+    weights: Floats
+
+    def strongest(self, count: int) -> "Terms":
+        best = largest(self.weights, count)
+        return Terms(self.ids[best], self.weights[best])
+
+
+def largest(values: Floats, count: int) -> Ints:
+    """The positions of the `count` largest values, largest first. Ties go to the earlier."""
+    if len(values) <= max(count, 64):
+        return (-values).argsort(kind="stable")[:count]
+    # The maxima of `count` or more separate blocks give a floor, with no need to partition all.
+    blocks = min(len(values), 8 * count)
+    maxima = values[: len(values) // blocks * blocks].reshape(-1, blocks).max(axis=0)
+    (kept,) = (values >= np.partition(maxima, -count)[-count]).nonzero()
+    return kept.take((-values[kept]).argsort(kind="stable")[:count])
+
+
+def row_columns(matrix: csr_array, row: int) -> Ints:
+    columns: Ints = matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]]
+    return columns
+
+
+def sum_rows(matrix: csr_array, rows: Ints) -> Terms:
+    spans = list(map(slice, matrix.indptr[rows].tolist(), matrix.indptr[rows + 1].tolist()))
+    columns = np.concatenate([matrix.indices[span] for span in spans])
+    values = np.concatenate([matrix.data[span] for span in spans])
+    if len(spans) == 1 or not len(columns):
+        return Terms(columns, values)
+    order = columns.argsort()
+    columns = columns[order]
+    (firsts,) = np.concatenate([[True], columns[1:] != columns[:-1]]).nonzero()
+    return Terms(columns[firsts], np.add.reduceat(values[order], firsts))
+
+
+def unit_rows(features: csr_array, term_weights: Floats) -> csr_array:
+    """Reweight each term, drop those that weigh nothing, and scale each row to length 1."""
+    values = (features.data * term_weights[features.indices]).astype(np.float32, copy=False)
+    rows = csr_array(
+        (values, features.indices.astype(np.int32), features.indptr.astype(np.int32)),
+        shape=features.shape,
+    )
+    rows.eliminate_zeros()
+    sizes = np.diff(rows.indptr)
+    filled = sizes > 0
+    lengths = np.sqrt(np.add.reduceat(rows.data**2, rows.indptr[:-1][filled]))
+    rows.data /= np.repeat(lengths, sizes[filled])
+    return rows
