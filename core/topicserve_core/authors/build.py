@@ -14,10 +14,10 @@ from topicserve_core.authors.names import author_id, name_key, search_key
 from topicserve_core.authors.vectors import unit_rows
 
 # Terms in more documents than both of these tell nobody apart, and would be most of a query's work.
-_COMMON_SHARE = 0.2
+_COMMON_SHARE = 0.1
 _COMMON_COUNT = 1000
 # Rare terms say more about who wrote a text than about its topic.
-_RARITY_POWER = 0.3
+_RARITY_POWER = 0.2
 
 
 def write_author_index(

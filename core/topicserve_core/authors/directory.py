@@ -110,7 +110,7 @@ def _pairs(text: Ints) -> Ints:
 
 
 def _occurrences(word: bytes, text: Ints) -> Ints:
-    (places,) = (text[: max(len(text) - len(word) + 1, 0)] == word[0]).nonzero()
+    places: Ints = np.flatnonzero(text[: max(len(text) - len(word) + 1, 0)] == word[0])
     for offset, byte in enumerate(word):
         if not len(places):
             break

@@ -1,14 +1,99 @@
-"""Queries on one version's authors."""
+"""One version's authors and their documents, in terms of numbers. queries.py deals in words."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+from scipy.sparse import csr_array
+
+from topicserve_core.arrays import Array, Floats, Mask
 from topicserve_core.authors.directory import Directory
 from topicserve_core.authors.layout import AuthorTables
+from topicserve_core.authors.vectors import Terms, largest, sum_rows, unit_rows
+
+# An author's or a topic's words come from at most this many documents, to bound a query's cost.
+_MOST_DOCUMENTS = 200
+
+
+class Writing(NamedTuple):
+    """What some documents amount to."""
+
+    terms: Terms  # the mean of their rows
+    topics: Floats  # [topics]
 
 
 class AuthorIndex:
     """Opening one only maps a file. It never changes, so any thread may use it."""
 
     def __init__(self, folder: Path) -> None:
-        self._tables = AuthorTables.read(folder)
-        self.directory = Directory(self._tables)
+        self.tables = AuthorTables.read(folder)
+        self.directory = Directory(self.tables)
+
+    def interests(self, author: int) -> Writing:
+        """An author's documents, all counted alike, in the terms that are fit to show."""
+        tables = self.tables
+        documents = tables.credit.indices[self._span(author)]
+        sample = _evenly_spaced(documents)
+        ids, weights = sum_rows(tables.document_terms, sample, only=tables.describable)
+        topics = tables.document_topics.take(documents, axis=0).sum(axis=0) / len(documents)
+        return Writing(Terms(ids, weights / len(sample)), topics)
+
+    def writing_of_author(self, author: int) -> Writing:
+        """An author as a query. Their small part in a huge collaboration says little about them."""
+        tables, span = self.tables, self._span(author)
+        documents, parts = tables.credit.indices[span], np.sqrt(tables.credit.data[span])
+        weights = _evenly_spaced(parts)
+        terms = sum_rows(
+            tables.document_terms, _evenly_spaced(documents), weights=weights / weights.sum()
+        )
+        return Writing(terms, tables.document_topics[documents].mean(axis=0))
+
+    def writing_of_texts(self, features: csr_array, topics: Floats, *, shown: bool) -> Writing:
+        """New texts, as the engine scored them; if `shown`, in the terms that are fit to show."""
+        ids, weights = sum_rows(
+            unit_rows(features, self.tables.term_weights),
+            np.arange(len(topics)),
+            only=self.tables.describable if shown else None,
+        )
+        return Writing(Terms(ids, weights / len(topics)), topics.mean(axis=0))
+
+    def writing_of_topic(self, column: int) -> Writing:
+        """A topic as a query, in the terms of the documents that have most of it."""
+        tables = self.tables
+        shares = np.ascontiguousarray(tables.document_topics[:, column])
+        documents = largest(shares, _MOST_DOCUMENTS)
+        terms = sum_rows(
+            tables.document_terms,
+            documents,
+            weights=shares[documents] / len(documents),
+            only=tables.describable,
+        )
+        topics = np.zeros(tables.document_topics.shape[1], np.float32)
+        topics[column] = 1
+        return Writing(terms, topics)
+
+    def allowed(
+        self,
+        *,
+        min_documents: int,
+        candidates: Sequence[int],
+        excluded: Sequence[int],
+        with_coauthors: Sequence[int],
+    ) -> Mask:
+        """Who may be ranked. The mask stops at the last author who has enough documents."""
+        allowed = np.full(len(self.directory), not candidates)
+        allowed[list(candidates)] = True
+        allowed[list(excluded)] = False
+        if with_coauthors:
+            documents = np.unique(self.tables.credit[list(with_coauthors)].indices)
+            allowed[self.tables.bylines[documents].indices] = False
+        return allowed[: self.directory.count_with(min_documents)]
+
+    def _span(self, author: int) -> slice:
+        starts = self.tables.credit.indptr
+        return slice(starts.item(author), starts.item(author + 1))
+
+
+def _evenly_spaced(values: Array) -> Array:
+    return values[:: -(-len(values) // _MOST_DOCUMENTS)]

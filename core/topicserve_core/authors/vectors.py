@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from topicserve_core.arrays import Floats, Ints
+from topicserve_core.arrays import Floats, Ints, Mask
 
 
 class Terms(NamedTuple):
@@ -21,24 +21,29 @@ class Terms(NamedTuple):
 
 def largest(values: Floats, count: int) -> Ints:
     """The positions of the `count` largest values, largest first. Ties go to the earlier."""
-    if len(values) <= max(count, 64):
+    if not count or len(values) <= max(count, 256):
         return (-values).argsort(kind="stable")[:count]
     # The maxima of `count` or more separate blocks give a floor, with no need to partition all.
     blocks = min(len(values), 8 * count)
     maxima = values[: len(values) // blocks * blocks].reshape(-1, blocks).max(axis=0)
     (kept,) = (values >= np.partition(maxima, -count)[-count]).nonzero()
-    return kept.take((-values[kept]).argsort(kind="stable")[:count])
+    best: Ints = kept[(-values[kept]).argsort(kind="stable")[:count]]
+    return best
 
 
-def row_columns(matrix: csr_array, row: int) -> Ints:
-    columns: Ints = matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]]
-    return columns
-
-
-def sum_rows(matrix: csr_array, rows: Ints) -> Terms:
-    spans = list(map(slice, matrix.indptr[rows].tolist(), matrix.indptr[rows + 1].tolist()))
+def sum_rows(
+    matrix: csr_array, rows: Ints, *, weights: Floats | None = None, only: Mask | None = None
+) -> Terms:
+    """Add up some rows, each times its weight, in `only` some columns."""
+    starts, ends = matrix.indptr[rows], matrix.indptr[1:][rows]
+    spans = list(map(slice, starts.tolist(), ends.tolist()))
     columns = np.concatenate([matrix.indices[span] for span in spans])
     values = np.concatenate([matrix.data[span] for span in spans])
+    if weights is not None:
+        values *= weights.repeat(ends - starts)
+    if only is not None:
+        (kept,) = only.take(columns).nonzero()
+        columns, values = columns[kept], values[kept]
     if len(spans) == 1 or not len(columns):
         return Terms(columns, values)
     order = columns.argsort()

@@ -1,0 +1,156 @@
+"""Ask a model about authors. These functions need no server, and any thread may call them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from topicserve_core.authors import ranking
+from topicserve_core.authors.directory import Author
+from topicserve_core.authors.index import Writing
+from topicserve_core.authors.reasons import explain
+from topicserve_core.authors.vectors import largest
+from topicserve_core.engine import Engine
+from topicserve_core.errors import InvalidInput
+from topicserve_core.manifest import Topic
+
+
+class Profile(NamedTuple):
+    """An author's interests. Each list is strongest first."""
+
+    author: Author
+    topics: list[tuple[Topic, float]]
+    labels: list[tuple[str, float]]
+    words: list[tuple[str, float]]
+
+
+class Filters(NamedTuple):
+    """Who may match. Authors are names or ids; SimilarAuthorsRequest describes each field."""
+
+    candidates: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    exclude_coauthors_of: Sequence[str] = ()
+    min_documents: int = 0
+
+
+class Match(NamedTuple):
+    author: Author
+    score: float
+    shared_topics: list[tuple[Topic, float]]
+    shared_words: list[str]
+    document_ids: list[str]
+
+
+class Matches(NamedTuple):
+    matches: list[Match]
+    # The exclusions that name nobody.
+    unknown_authors: list[str]
+
+
+def author_interests(engine: Engine, authors: Sequence[str], top_k: int = 10) -> list[Profile]:
+    """One profile for each name or id."""
+    index = engine.authors
+    numbers = [index.directory.require(name, f"authors[{i}]") for i, name in enumerate(authors)]
+    return [
+        _profile(engine, index.directory.author(number), index.interests(number), top_k)
+        for number in numbers
+    ]
+
+
+def text_interests(engine: Engine, texts: Sequence[str], top_k: int = 10) -> Profile:
+    """The profile of whoever wrote these texts."""
+    writing = _writing_of_texts(engine, texts, shown=True)
+    return _profile(engine, Author("", "", len(texts)), writing, top_k)
+
+
+def similar_authors(
+    engine: Engine,
+    *,
+    author: str | None = None,
+    texts: Sequence[str] | None = None,
+    topic: str | None = None,
+    top_k: int = 10,
+    filters: Filters = Filters(),  # noqa: B008
+    topic_cosine: bool = False,
+) -> Matches:
+    """The authors closest to one author, some texts or a topic, best first, with the reasons."""
+    index, directory = engine.authors, engine.authors.directory
+    rank, themselves = ranking.by_documents, []
+    match author, texts, topic:
+        case str(), None, None:
+            themselves = [directory.require(author, "author")]
+            writing = index.writing_of_author(themselves[0])
+        case None, [*all_texts], None:
+            writing = _writing_of_texts(engine, all_texts, shown=False)
+        case None, None, str():
+            writing = index.writing_of_topic(engine.info.topic_index(topic))
+            rank = ranking.by_topic_share
+        case _:
+            raise InvalidInput(
+                "Give exactly one of an author, a list of texts and a topic.", field="query"
+            )
+
+    found = {n: directory.find(n) for n in (*filters.exclude, *filters.exclude_coauthors_of)}
+    allowed = index.allowed(
+        min_documents=filters.min_documents,
+        candidates=[
+            directory.require(name, f"candidates[{i}]") for i, name in enumerate(filters.candidates)
+        ],
+        excluded=themselves + [number for number in found.values() if number is not None],
+        with_coauthors=[n for n in map(found.get, filters.exclude_coauthors_of) if n is not None],
+    )
+    comparison = ranking.Comparison(index.tables, *writing)
+    ranked = (ranking.by_topic_cosine if topic_cosine else rank)(comparison, allowed, top_k)
+
+    topics, word = engine.info.topics, engine.analyzer.vocabulary.term
+    matches = [
+        Match(
+            directory.author(number),
+            score,
+            [(topics[column], weight) for column, weight in reasons.topics],
+            list(map(word, reasons.terms)),
+            reasons.document_ids,
+        )
+        for number, score, reasons in zip(
+            ranked.authors.tolist(),
+            ranked.scores.tolist(),
+            explain(comparison, ranked),
+            strict=True,
+        )
+    ]
+    return Matches(matches, [name for name, number in found.items() if number is None])
+
+
+def _writing_of_texts(engine: Engine, texts: Sequence[str], *, shown: bool) -> Writing:
+    index = engine.authors
+    if not texts:
+        raise InvalidInput("Give at least one text.", field="texts")
+    scores = engine.score(texts)
+    known = scores.known_word_share > 0
+    if not known.any():
+        raise InvalidInput(
+            "The model knows no word of these texts, so it can say nothing of them.", field="texts"
+        )
+    features = scores.features.matrix(len(engine.analyzer.vocabulary))
+    if not known.all():
+        features = features[known]
+    return index.writing_of_texts(features, scores.topics[known], shown=shown)
+
+
+def _profile(engine: Engine, author: Author, writing: Writing, top_k: int) -> Profile:
+    weights = writing.topics.tolist()
+    topics = engine.info.topics
+    labels: dict[str, float] = {}
+    for topic, weight in zip(topics, weights, strict=True):
+        if topic.label is not None:
+            labels[topic.label] = labels.get(topic.label, 0.0) + weight
+    labelled = sum(labels.values()) or 1.0
+    ids, strengths = writing.terms.strongest(top_k)
+    word = engine.analyzer.vocabulary.term
+    return Profile(
+        author,
+        [(topics[i], weights[i]) for i in largest(writing.topics, top_k).tolist()],
+        [
+            (name, labels[name] / labelled)
+            for name in sorted(labels, key=labels.__getitem__, reverse=True)[:top_k]
+        ],
+        list(zip(map(word, ids.tolist()), strengths.tolist(), strict=True)),
+    )

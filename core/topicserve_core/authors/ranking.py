@@ -1,0 +1,143 @@
+"""Score authors against a query. docs/authors.md explains the design.
+
+The constants were fitted on a held-out tenth of the arXiv training corpus. A score is a product,
+so they do not depend on how large similarities run in a corpus.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from topicserve_core.arrays import Floats, Ints, Mask
+from topicserve_core.authors.layout import AuthorTables
+from topicserve_core.authors.vectors import Terms, largest
+
+_QUERY_TERMS = 512
+_NEIGHBOURS = 200
+_SHORTLIST = 200
+_NEIGHBOUR_DISCOUNT = 3.0
+_TERM_POWER = 0.65
+_VOLUME_POWER = 0.7
+_THIN_DOCUMENTS = 2.0
+_THIN_POWER = 0.5
+_TOPIC_POWER = 0.06
+_TOPIC_FLOOR = 0.05
+# Keeps a score above zero, so that topics still order the authors who share no word.
+_TINY = 1e-6
+
+
+class Ranked(NamedTuple):
+    """Author numbers, best first, and their scores."""
+
+    authors: Ints
+    scores: Floats
+    # Their rows of Comparison.term_use, if ranking already worked them out.
+    term_use: Floats | None = None
+
+
+class Comparison:
+    """One query, set against every document."""
+
+    def __init__(self, tables: AuthorTables, terms: Terms, topics: Floats) -> None:
+        self.tables = tables
+        self.topics = topics.astype(np.float32)
+        terms = terms.strongest(_QUERY_TERMS)
+        self.postings: csr_array = tables.postings[terms.ids]  # [query terms, documents]
+        self.terms = Terms(terms.ids, self._distinctive(terms.weights))
+        self.similarities: Floats = self.terms.weights @ self.postings  # [documents]
+
+    @cached_property
+    def topic_overlaps(self) -> Floats:
+        """[documents]"""
+        return self.tables.document_topics @ self.topics
+
+    def term_use(self, works: csr_array) -> Floats:
+        """[authors, query terms]: the root of each term's total weight in an author's documents.
+
+        The root favours using many of the query's terms over using a few of them often.
+        """
+        use: Floats = np.sqrt((self.postings @ works.T).toarray().T)
+        return use
+
+    def _distinctive(self, weights: Floats) -> Floats:
+        """Discount the terms that the closest documents all have: they mark only the field."""
+        similarities = weights @ self.postings
+        neighbours = np.zeros(len(similarities), bool)
+        neighbours[largest(similarities, _NEIGHBOURS)] = True
+        (hits,) = neighbours.take(self.postings.indices).nonzero()
+        shares = np.diff(hits.searchsorted(self.postings.indptr)) / _NEIGHBOURS
+        weights = weights**_TERM_POWER / (1 + _NEIGHBOUR_DISCOUNT * shares)
+        weights /= np.linalg.norm(weights) or 1
+        return weights.astype(np.float32)
+
+
+def by_documents(comparison: Comparison, allowed: Mask, top_k: int) -> Ranked:
+    """Scan all authors by their closest documents, then rescore the best by their vocabulary.
+
+    allowed: [the first so many authors]
+    """
+    tables = comparison.tables
+    counts = tables.document_counts[: len(allowed)].astype(np.float32)
+    # The fourth power lets one very close document outweigh many that are vaguely related.
+    close = _sum_over_documents(tables, np.square(np.square(comparison.similarities)), len(allowed))
+    seasoned = counts / (counts + _THIN_DOCUMENTS)
+    shortlist = _best(close * np.square(seasoned), allowed, top_k + _SHORTLIST).authors
+
+    works, counts = works_of(tables, shortlist), counts[shortlist]
+    closeness = (close[shortlist] / counts**_VOLUME_POWER) ** 0.25
+    term_use = comparison.term_use(works)
+    breadth = term_use @ comparison.terms.weights / np.sqrt(tables.term_totals[shortlist] + _TINY)
+    topical = works @ tables.document_topics @ comparison.topics / counts
+    scores = (
+        (np.sqrt(closeness * breadth) + _TINY)
+        * (topical + _TOPIC_FLOOR) ** _TOPIC_POWER
+        * seasoned[shortlist] ** _THIN_POWER
+    )
+    best = largest(scores, top_k)
+    return Ranked(shortlist[best], scores[best], term_use[best])
+
+
+def by_topic_share(comparison: Comparison, allowed: Mask, top_k: int) -> Ranked:
+    """Rank by how much an author wrote on the query's topic, and how much of their work that is."""
+    tables, size = comparison.tables, len(allowed)
+    written = _sum_over_documents(tables, comparison.topic_overlaps, size)
+    share = (
+        works_of(tables, slice(size)) @ comparison.topic_overlaps / tables.document_counts[:size]
+    )
+    return _best(written * share, allowed, top_k)
+
+
+def by_topic_cosine(comparison: Comparison, allowed: Mask, top_k: int) -> Ranked:
+    """Rank as the FANToM paper does, by the cosine of topic weights."""
+    tables, size = comparison.tables, len(allowed)
+    lengths = tables.topic_norms[:size] * np.linalg.norm(comparison.topics)
+    overlaps = works_of(tables, slice(size)) @ comparison.topic_overlaps
+    return _best(overlaps / np.maximum(lengths, _TINY), allowed, top_k)
+
+
+def works_of(tables: AuthorTables, authors: Ints | slice) -> csr_array:
+    """[authors, documents]: 1 where they wrote it."""
+    works = tables.credit[authors]
+    works.data = np.ones_like(works.data)
+    return works
+
+
+def _sum_over_documents(tables: AuthorTables, values: Floats, authors: int) -> Floats:
+    """For each of the first `authors`, the sum of their part in each document times its value."""
+    credit = tables.credit
+    starts = credit.indptr[: authors + 1]
+    # Slicing the matrix would copy it.
+    first = csr_array(
+        (credit.data[: starts[-1]], credit.indices[: starts[-1]], starts),
+        shape=(authors, len(values)),
+    )
+    sums: Floats = first @ values
+    return sums
+
+
+def _best(scores: Floats, allowed: Mask, count: int) -> Ranked:
+    count = min(count, int(np.count_nonzero(allowed)))
+    best = largest(np.where(allowed, scores, -1), count)
+    return Ranked(best, scores[best])
