@@ -68,9 +68,9 @@ class Comparison:
         neighbours[largest(similarities, _NEIGHBOURS)] = True
         (hits,) = neighbours.take(self.postings.indices).nonzero()
         shares = np.diff(hits.searchsorted(self.postings.indptr)) / _NEIGHBOURS
-        weights = weights**_TERM_POWER / (1 + _NEIGHBOUR_DISCOUNT * shares)
-        weights /= np.linalg.norm(weights) or 1
-        return weights.astype(np.float32)
+        kept: Floats = weights**_TERM_POWER / (1 + _NEIGHBOUR_DISCOUNT * shares)
+        kept /= np.linalg.norm(kept) or 1
+        return kept.astype(np.float32)
 
 
 def by_documents(comparison: Comparison, allowed: Mask, top_k: int) -> Ranked:

@@ -1,0 +1,179 @@
+"""The author index on small corpora whose right answers are plain to see."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.sparse import csr_array
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from topicserve_core.authors import ranking
+from topicserve_core.authors.build import write_author_index
+from topicserve_core.authors.index import AuthorIndex
+from topicserve_core.authors.names import author_id, name_key
+from topicserve_core.authors.reasons import explain
+from topicserve_core.authors.vectors import largest
+from topicserve_core.errors import NotFound
+
+BACKGROUND = [
+    (f"bread{i % 7} oven{i % 5} flour{i % 3} loaf", [f"Baker {i % 9}"]) for i in range(60)
+]
+
+
+class Corpus:
+    """An index of (text, authors) pairs. All have the same topics, so words decide."""
+
+    def __init__(self, folder, documents):
+        texts, authors = zip(*documents, strict=True)
+        self.vectorizer = TfidfVectorizer(sublinear_tf=True)
+        features = csr_array(self.vectorizer.fit_transform(texts))
+        self.count = write_author_index(
+            folder,
+            document_ids=[f"d{i}" for i in range(len(texts))],
+            authors=authors,
+            features=features,
+            topics=np.full((len(texts), 2), 0.5),
+            describable=self.vectorizer.get_feature_names_out() != "the",
+        )
+        self.index = AuthorIndex(folder)
+        self.directory = self.index.directory
+
+    def rank(self, text="", author=None, top_k=10):
+        if author:
+            writing = self.index.writing_of_author(self.directory.find(author))
+        else:
+            features = csr_array(self.vectorizer.transform([text]))
+            writing = self.index.writing_of_texts(features, np.full((1, 2), 0.5), shown=False)
+        self.comparison = ranking.Comparison(self.index.tables, *writing)
+        self.ranked = ranking.by_documents(self.comparison, np.ones(self.count, bool), top_k)
+        return self.names(self.ranked.authors)
+
+    def names(self, numbers):
+        return [self.directory.author(number).name for number in numbers]
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("Ada Quillfeather", "  ADA \t quillfeather\n"),
+        ("Zoë Märchenwald", "Zoe\u0308\u00a0MA\u0308RCHENWALD"),
+        ("Ada Quillfeather", "Ａｄａ\u3000Quill\u00adfeather"),
+        ("J. R. Großfuß", "j.r.GROSSFUSS"),
+        ("Oncebitten-Moss, W.", "Oncebitten - Moss,W."),
+    ],
+)
+def test_spellings_of_one_name_share_an_id(one, other):
+    assert author_id(one) == author_id(other)
+
+
+def test_different_names_stay_apart():
+    assert len({name_key(name) for name in ["Li Na", "Lina", "Lí Na", "Na Li"]}) == 4
+
+
+def test_an_id_never_changes():
+    assert author_id("Ada Quillfeather") == "ada4f9b30446295c"
+
+
+@given(st.lists(st.integers(0, 50), max_size=40), st.integers(1, 30), st.integers(0, 400))
+def test_largest_is_a_stable_sort_cut_short(values, repeats, count):
+    values = np.tile(np.array(values, float), repeats)
+    assert largest(values, count).tolist() == np.argsort(-values, kind="stable")[:count].tolist()
+
+
+def test_spellings_merge_under_the_commonest(tmp_path):
+    corpus = Corpus(
+        tmp_path,
+        [
+            ("comet", ["ADA LOOM", "Ada Loom", " "]),
+            ("comet tail", ["Ada Loom"]),
+            ("unsigned", []),
+            ("", ["Bo Blank"]),
+        ],
+    )
+    assert [corpus.directory.author(n)[1:] for n in range(corpus.count)] == [
+        ("Ada Loom", 2),
+        ("Bo Blank", 1),
+    ]
+    assert corpus.directory.find(author_id("Bo Blank")) == 1
+    assert len(corpus.index.interests(1).terms.ids) == 0
+    assert set(corpus.rank(author="Bo Blank")) == {"Ada Loom", "Bo Blank"}
+    assert np.isfinite(corpus.ranked.scores).all()
+
+
+def test_a_corpus_without_authors_has_an_empty_index(tmp_path):
+    assert Corpus(tmp_path, [("comet", [])]).count == 0
+
+
+@pytest.fixture(scope="module")
+def people(tmp_path_factory):
+    names = ["Zoë Märchenwald", "Søren Wald", "Ada Quillfeather", "李 小龍"]
+    documents = [*BACKGROUND, ("comet", names), ("comet", ["Søren Wald"])]
+    return Corpus(tmp_path_factory.mktemp("people"), documents)
+
+
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [
+        ("WALD", ["Søren Wald", "Zoë Märchenwald"]),
+        ("wald, soren", ["Søren Wald"]),
+        ("march zoe", ["Zoë Märchenwald"]),
+        ("小龍", ["李 小龍"]),
+        ("wald ada", []),
+        (".*", []),
+        ("x" * 5000, []),
+    ],
+    ids=range(7),
+)
+def test_search(people, query, found):
+    assert people.names(people.directory.search(query)) == found
+
+
+@pytest.mark.parametrize("name", ["Ada Quilfether", "Quillfeather, Ada", "quillfeather"])
+def test_an_unknown_name_gets_near_matches(people, name):
+    with pytest.raises(NotFound) as caught:
+        people.directory.require(name, "author")
+    assert caught.value.suggestions == ["Ada Quillfeather"]
+
+
+@pytest.mark.parametrize("name", ["", " ", "qqqq", "0123456789abcdef"])
+def test_a_name_like_no_other_gets_none(people, name):
+    assert people.directory.find(name) is None
+    assert people.directory.near_matches(name) == []
+
+
+def test_thin_evidence_does_not_outrank_strong_evidence(tmp_path):
+    expert = [(f"comet tail dust survey{i}", ["Expert"]) for i in range(8)]
+    corpus = Corpus(tmp_path, [*BACKGROUND, *expert, ("comet tail dust", ["Newcomer"])])
+    assert corpus.rank("comet tail dust")[:2] == ["Expert", "Newcomer"]
+
+
+def test_one_close_document_outranks_many_distant_ones(tmp_path):
+    distant = [(f"comet poem{i} verse{i} rhyme{i}", ["Poet"]) for i in range(30)]
+    corpus = Corpus(tmp_path, [*BACKGROUND, *distant, ("comet tail dust", ["Newcomer"])])
+    assert corpus.rank("comet tail dust")[:2] == ["Newcomer", "Poet"]
+
+
+def test_a_huge_collaboration_swamps_nothing(tmp_path):
+    crowd = [f"Member {i}" for i in range(1855)]
+    corpus = Corpus(
+        tmp_path,
+        [
+            *BACKGROUND,
+            ("merger waves detector catalogue", [*crowd, "Joiner"]),
+            ("merger waves ringdown theory", ["Theorist"]),
+            ("pulsar timing glitch", ["Joiner"]),
+            ("pulsar timing noise", ["Peer"]),
+        ],
+    )
+    assert corpus.rank("merger waves detector")[0] == "Theorist"
+    assert corpus.rank(author="Joiner")[:2] == ["Joiner", "Peer"]
+
+
+def test_reasons_name_the_shared_words_and_the_closest_documents(tmp_path):
+    documents = [("the moon", ["Ada"]), ("the comet tail", ["Ada"]), ("the comet orbit", ["Ada"])]
+    corpus = Corpus(tmp_path, [("unsigned", []), *documents, *BACKGROUND])
+    assert corpus.rank("the comet tail", top_k=1) == ["Ada"]
+    [reasons] = explain(corpus.comparison, corpus.ranked)
+    assert set(corpus.vectorizer.get_feature_names_out()[reasons.terms]) == {"comet", "tail"}
+    assert reasons.document_ids == ["d2", "d3", "d1"]
+    assert reasons.topics == [(0, 0.5), (1, 0.5)]
