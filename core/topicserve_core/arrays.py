@@ -31,7 +31,8 @@ _DTYPES = {
 
 def write_arrays(path: Path, arrays: dict[str, Array]) -> None:
     # safetensors writes an array's memory as it lies, whatever its strides.
-    safetensors.numpy.save_file({k: np.asarray(v, order="C") for k, v in arrays.items()}, path)
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    path.write_bytes(safetensors.numpy.save(contiguous))
 
 
 def read_arrays(path: Path) -> dict[str, Array]:

@@ -17,9 +17,7 @@ class TopicserveError(Exception):
     """
 
     def __init__(self, message: str, *, field: str = "", suggestions: Sequence[str] = ()) -> None:
-        if suggestions:
-            message += f" Did you mean {' or '.join(map(quoted, suggestions))}?"
-        super().__init__(message)
+        super().__init__(message + did_you_mean(suggestions))
         self.field = field
         self.suggestions = list(suggestions)
 
@@ -47,6 +45,11 @@ class Unavailable(TopicserveError):
 def quoted(text: str) -> str:
     """Quote a user's string for a message, cut short so that it fits in a gRPC trailer."""
     return repr(text if len(text) <= _QUOTED_CHARACTERS else text[:_QUOTED_CHARACTERS] + "…")
+
+
+def did_you_mean(suggestions: Sequence[str]) -> str:
+    """A sentence to add to a message, or nothing."""
+    return f" Did you mean {' or '.join(map(quoted, suggestions))}?" if suggestions else ""
 
 
 def near_matches(name: str, choices: Collection[str], limit: int = 3) -> list[str]:

@@ -1,0 +1,34 @@
+"""What a fine-tune is asked to change, and what it reports. FineTuneRequest describes each edit."""
+
+from topicserve_core.record import Record
+
+TopicKeywords = tuple[tuple[str, tuple[str, ...]], ...]
+
+
+class Edits(Record):
+    """Every edit but the documents, which travel as segments. Topics go by name or id."""
+
+    add_keywords: TopicKeywords = ()
+    remove_keywords: TopicKeywords = ()
+    ban_keywords: TopicKeywords = ()
+    add_topics: TopicKeywords = ()
+    # (topic, its new name) and (topic, the topic that it joins)
+    rename_topics: tuple[tuple[str, str], ...] = ()
+    merge_topics: tuple[tuple[str, str], ...] = ()
+    remove_topics: tuple[str, ...] = ()
+    remove_documents: tuple[str, ...] = ()
+    # Ids, so that no job record holds the name of someone who asked to be removed.
+    remove_authors: tuple[str, ...] = ()
+
+
+class FineTuneResult(Record):
+    """JobResult in jobs.proto describes each field."""
+
+    version: int
+    base_version: int
+    live: bool
+    reason: str = ""
+    before: dict[str, float] = {}
+    after: dict[str, float] = {}
+    moved_share: float = 0.0
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,153 @@
+"""The one inference path. The server, the commands and the trainer's scores all use it."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from topicserve_core.analysis.analyzer import Analyzer
+from topicserve_core.analysis.vocabulary import Features, WordSequences, is_wordlike
+from topicserve_core.arrays import Floats
+from topicserve_core.authors.index import AuthorIndex
+from topicserve_core.errors import NotReady, TopicserveError
+from topicserve_core.manifest import ModelInfo, Topic
+from topicserve_core.runtime import Device, OnnxEncoder
+from topicserve_core.scoring import TopicScorer
+from topicserve_core.store.objects import Folder
+from topicserve_core.store.store import Store
+
+_EXPLAINING_WORDS = 10
+_T = TypeVar("_T")
+
+
+class Status(StrEnum):
+    OK = "ok"
+    ABSTAINED = "abstained"
+    NO_KNOWN_WORDS = "no_known_words"
+
+
+class Options(NamedTuple):
+    # How many topics and labels to return; None for all.
+    top_k: int | None = 3
+    min_confidence: float = 0.0
+    explain: bool = False
+
+
+class Result(NamedTuple):
+    """One document's answer. DocumentTopics in topics.proto describes each field."""
+
+    status: Status
+    label: str | None
+    confidence: float
+    topics: list[tuple[Topic, float]]
+    labels: list[tuple[str, float]]
+    known_word_share: float
+    words: list[tuple[str, float]]
+
+
+class Scores(NamedTuple):
+    """Everything that the model says of some documents, as arrays."""
+
+    features: Features
+    logits: Floats  # [documents, topics], before the temperature
+    topics: Floats  # [documents, topics], in the order of `info.topics`
+    labels: Floats  # [documents, labels], in the order of `info.labels`
+    known_word_share: Floats  # [documents]; where it is 0, the rest means nothing
+
+
+class Engine:
+    """One version of a model, ready to answer. Safe to share between threads."""
+
+    def __init__(self, info: ModelInfo, folder: Folder, device: Device = "cpu") -> None:
+        self.info = info
+        self.analyzer = Analyzer.load(folder.path)
+        self.encoder = OnnxEncoder(folder.path, device)
+        self._authors = AuthorIndex(folder.path) if info.author_count else None
+        self._folder = folder  # A downloaded copy lasts only as long as this is held.
+        self.scorer = TopicScorer(info.topics, info.temperature)
+        self._labels = info.labels
+
+    @classmethod
+    def open(cls, store: Store, reference: str, device: Device = "cpu") -> Self:
+        """Load news, news@3 or news@candidate, and check that it answers."""
+        manifest = store.manifest(reference)
+        try:
+            engine = cls(manifest, store.bundle(manifest), device)
+            engine.infer(engine.analyzer.vocabulary.words[:2])
+        except TopicserveError:
+            raise
+        except Exception as error:
+            raise NotReady(f"{manifest.reference} does not load: {error}") from error
+        return engine
+
+    @property
+    def authors(self) -> AuthorIndex:
+        if self._authors is None:
+            raise NotReady(
+                'This model has no authors. Train it on documents with an "authors" field.',
+                field="model",
+            )
+        return self._authors
+
+    def score(self, texts: Sequence[str]) -> Scores:
+        return self.score_words(self.analyzer.word_ids(texts))
+
+    def score_words(self, sequences: WordSequences) -> Scores:
+        vocabulary = self.analyzer.vocabulary
+        features = vocabulary.features(sequences)
+        logits = self.encoder.topic_logits(features)
+        return Scores(features, logits, *self.scorer(logits), vocabulary.known_share(sequences))
+
+    def infer(self, texts: Sequence[str], options: Options = Options()) -> list[Result]:  # noqa: B008
+        scores = self.score(texts)
+        rows = zip(
+            _best(scores.topics, self.info.topics, options.top_k),
+            _best(scores.labels, self._labels, options.top_k),
+            scores.known_word_share.tolist(),
+            strict=True,
+        )
+        results = []
+        for row, (topics, labels, known) in enumerate(rows):
+            if not known:
+                results.append(Result(Status.NO_KNOWN_WORDS, None, 0.0, [], [], 0.0, []))
+                continue
+            winner, weight = topics[0]
+            label, confidence = (None, weight) if winner.label is None else labels[0]
+            words = self._explain(scores, row, label) if options.explain else []
+            status = Status.OK
+            if confidence < options.min_confidence:
+                status, label = Status.ABSTAINED, None
+            results.append(Result(status, label, confidence, topics, labels, known, words))
+        return results
+
+    def _explain(self, scores: Scores, row: int, label: str | None) -> list[tuple[str, float]]:
+        """How far each term, alone, moves the winning topic's logit above the average topic's."""
+        span = slice(*scores.features.offsets[row : row + 2])
+        term_ids, values = scores.features.term_ids[span], scores.features.values[span]
+        # One document for each term, and an empty one last.
+        offsets = np.append(np.arange(len(term_ids) + 1), len(term_ids))
+        logits = self.encoder.topic_logits(Features(values, term_ids, offsets))
+        shifts = logits[:-1] - logits[-1]
+        of_label = [topic.label == label for topic in self.info.topics]
+        effects = shifts[:, (scores.topics[row] * of_label).argmax()] - shifts.mean(axis=1)
+        vocabulary = self.analyzer.vocabulary
+        words: list[tuple[str, float]] = []
+        for i in np.argsort(-effects, kind="stable").tolist():
+            if effects[i] <= 0 or len(words) == _EXPLAINING_WORDS:
+                break
+            term = vocabulary.term(term_ids[i])
+            if all(map(is_wordlike, term.split())):
+                words.append((term, float(effects[i]) / self.info.temperature))
+        return words
+
+
+def _best(scores: Floats, items: Sequence[_T], top_k: int | None) -> list[list[tuple[_T, float]]]:
+    """Each row's best items with their scores."""
+    order = (-scores).argsort(axis=1, kind="stable")[:, :top_k]
+    best = scores[np.arange(len(scores))[:, None], order]
+    item = items.__getitem__
+    return [
+        list(zip(map(item, columns), values, strict=True))
+        for columns, values in zip(order.tolist(), best.tolist(), strict=True)
+    ]

@@ -1,0 +1,127 @@
+"""The manifest: the description of one version, which lists all of its files."""
+
+import json
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from topicserve_core.corpus import clean_name
+from topicserve_core.errors import NotFound, NotReady, near_matches, quoted
+from topicserve_core.record import Record
+
+FORMAT_VERSION = 1
+# The id of a topic until the store gives it one.
+NEW_TOPIC = 0
+
+
+class Topic(Record):
+    id: int = NEW_TOPIC
+    # Empty until a topic with no label has been trained, and so has words to be named after.
+    name: str = ""
+    label: str | None = None
+    keywords: tuple[str, ...] = ()
+    banned_keywords: tuple[str, ...] = ()
+    # What training found: its share of the corpus, its words, and words that could steer it.
+    share: float = 0.0
+    words: tuple[tuple[str, float], ...] = ()
+    suggestions: tuple[tuple[str, float], ...] = ()
+
+
+def labels_of(topics: Iterable[Topic]) -> list[str]:
+    """The distinct labels, in the order of every array of label scores."""
+    return list(dict.fromkeys(topic.label for topic in topics if topic.label is not None))
+
+
+class Curation(Record):
+    """What fine-tunes changed, beyond documents, so that a retrain can do the same."""
+
+    # From a label as the corpus or seeds file spells it, to what it is now; None if removed.
+    label_changes: dict[str, str | None] = {}
+    added_topics: tuple[int, ...] = ()
+    # By topic id.
+    added_keywords: dict[int, tuple[str, ...]] = {}
+    removed_keywords: dict[int, tuple[str, ...]] = {}
+    # Digests, so that nothing of what was removed can be read here.
+    removed_authors: tuple[str, ...] = ()
+    removed_documents: tuple[str, ...] = ()
+
+
+class Files(Record):
+    """A folder in the store, and the SHA-256 of each file in it."""
+
+    folder: str
+    checksums: dict[str, str]
+
+
+class ModelInfo(Record):
+    """What the trainer says of a version."""
+
+    kind: Literal["fantom", "s2vntm"]
+    # What the encoder reads.
+    input_kind: Literal["terms", "word_pieces"] = "terms"
+    language: str
+    # In the order of the encoder's outputs.
+    topics: tuple[Topic, ...]
+    # Calibrates confidence: see TopicScorer.
+    temperature: float = 1.0
+    calibrated: bool = False
+    scores: dict[str, float] = {}
+    document_count: int
+    author_count: int = 0
+    term_count: int
+    settings: dict[str, Any]
+    libraries: dict[str, str] = {}
+    # One entry for each validation during training.
+    history: tuple[dict[str, float], ...] = ()
+    curation: Curation = Curation()
+    parent_version: int | None = None
+    # The fine-tune job that built it.
+    job_id: str | None = None
+
+    @property
+    def labels(self) -> list[str]:
+        return labels_of(self.topics)
+
+    def topic_index(self, reference: str, *, field: str = "topic") -> int:
+        """The position in `topics` of the topic with this name, or else this id."""
+        names = [topic.name for topic in self.topics]
+        for keys in (names, [str(topic.id) for topic in self.topics]):
+            if clean_name(reference) in keys:
+                return keys.index(clean_name(reference))
+        raise NotFound(
+            f"The model has no topic {quoted(reference)}.",
+            field=field,
+            suggestions=near_matches(reference, names),
+        )
+
+
+class Manifest(ModelInfo):
+    """What the trainer says of a version, and what the store adds when it publishes it."""
+
+    format_version: int = FORMAT_VERSION
+    model: str
+    version: int
+    created: datetime
+    # The model's counter, so that no id is used twice, even after a rollback.
+    next_topic_id: int
+    bundle: Files
+    # What a fine-tune starts from. Both are empty if the model keeps no documents.
+    checkpoint: Files | None = None
+    segments: tuple[str, ...] = ()
+
+    @property
+    def reference(self) -> str:
+        return f"{self.model}@{self.version}"
+
+    @classmethod
+    def parse(cls, data: bytes, reference: str) -> Self:
+        try:
+            fields = json.loads(data)
+            if fields["format_version"] > FORMAT_VERSION:
+                raise NotReady(
+                    f"{reference} has format version {fields['format_version']}, and this "
+                    f"topicserve reads up to {FORMAT_VERSION}. Upgrade topicserve."
+                )
+            return cls.model_validate(fields)
+        except (ValueError, KeyError, TypeError):
+            raise NotReady(f"The manifest of {reference} is damaged.") from None

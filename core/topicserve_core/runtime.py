@@ -1,0 +1,100 @@
+"""Runs an exported encoder on onnxruntime, on the CPU or on CUDA."""
+
+import functools
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import onnxruntime
+import onnxruntime.datasets
+
+from topicserve_core.analysis.vocabulary import Features
+from topicserve_core.arrays import Floats, Ints
+from topicserve_core.errors import NotReady
+
+Device = Literal["cpu", "cuda"]
+DeviceChoice = Literal["auto", "cpu", "cuda"]
+
+ENCODER_FILE = "encoder.onnx"
+# Inputs [documents, terms], padded with weight 0, and output [documents, topics].
+TERM_IDS, TERM_WEIGHTS, TOPIC_LOGITS = "term_ids", "term_weights", "topic_logits"
+
+_CUDA = "CUDAExecutionProvider"
+# Padded terms in one run: on the CPU, few enough for their rows to stay in cache.
+_TILE_CELLS = {"cpu": 4_096, "cuda": 262_144}
+
+
+def choose_device(choice: DeviceChoice) -> tuple[Device, str]:
+    """The device to run on and, where `auto` meant the CPU, why CUDA was not used."""
+    if choice == "cpu":
+        return "cpu", ""
+    if not (problem := _cuda_problem()):
+        return "cuda", ""
+    if choice == "cuda":
+        raise NotReady(f"--device cuda cannot be used: {problem}")
+    return "cpu", problem
+
+
+@functools.cache
+def _cuda_problem() -> str:
+    if _CUDA not in onnxruntime.get_available_providers():
+        return (
+            "this onnxruntime has no CUDA support. To get it, uninstall onnxruntime and install "
+            "topicserve's gpu extra."
+        )
+    onnxruntime.preload_dlls()
+    try:
+        _session(Path(onnxruntime.datasets.get_example("sigmoid.onnx")), "cuda")
+    except Exception as error:  # onnxruntime's errors share no base class.
+        return f"CUDA did not start: {error}"
+    return ""
+
+
+def _session(model: Path, device: Device) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    # Tiles are too small to share between threads; a server scales by processes.
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.enable_mem_pattern = False  # It would keep a plan for every input shape.
+    if device == "cpu":
+        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    # TF32 would make the answers differ from the CPU's.
+    session = onnxruntime.InferenceSession(
+        model, options, providers=[(_CUDA, {"use_tf32": 0})], enable_fallback=False
+    )
+    if _CUDA not in session.get_providers():
+        raise NotReady("onnxruntime could not load its CUDA provider. It needs CUDA 13 and cuDNN.")
+    return session
+
+
+class OnnxEncoder:
+    """Safe to share between threads."""
+
+    def __init__(self, folder: Path, device: Device) -> None:
+        self._session = _session(folder / ENCODER_FILE, device)
+        self._topic_count: int = self._session.get_outputs()[0].shape[1]
+        self._tile_cells = _TILE_CELLS[device]
+
+    def topic_logits(self, features: Features) -> Floats:
+        """[documents, topics]. Documents of like length run together, so little is padding."""
+        lengths = features.offsets[1:] - features.offsets[:-1]
+        logits = np.empty((len(lengths), self._topic_count), np.float32)
+        longest_first = lengths.argsort()[::-1]
+        start = 0
+        while start < len(lengths):
+            width = max(int(lengths[longest_first[start]]), 1)
+            rows = longest_first[start : start + max(self._tile_cells // width, 1)]
+            logits[rows] = self._run(features, rows, lengths[rows], width)
+            start += len(rows)
+        return logits
+
+    def _run(self, features: Features, rows: Ints, lengths: Ints, width: int) -> Floats:
+        columns = np.arange(width)
+        filled = columns < lengths[:, None]
+        source = (features.offsets[rows, None] + columns)[filled]
+        term_ids = np.zeros(filled.shape, np.int64)
+        weights = np.zeros(filled.shape, np.float32)
+        term_ids[filled] = features.term_ids[source]
+        weights[filled] = features.values[source]
+        logits: Floats
+        [logits] = self._session.run([TOPIC_LOGITS], {TERM_IDS: term_ids, TERM_WEIGHTS: weights})
+        return logits

@@ -1,0 +1,66 @@
+"""The documents that a version was trained on, kept so that it can be fine-tuned."""
+
+import gzip
+import hashlib
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+
+from topicserve_core.corpus import Document
+from topicserve_core.errors import NotReady
+from topicserve_core.store.objects import Objects
+
+_MEAN_SEGMENT_SIZE = 2_048
+
+
+@dataclass(frozen=True, slots=True)
+class StoredDocument(Document):
+    # Scored, and never trained on.
+    held_out: bool = False
+    # It came from a fine-tune, so a retrain keeps it and prefers it to the corpus's copy.
+    correction: bool = False
+
+
+_SEGMENT = TypeAdapter(list[StoredDocument])
+
+
+def write_segments(
+    objects: Objects, name: str, documents: Iterable[StoredDocument]
+) -> tuple[str, ...]:
+    """Store documents and return their segments' keys.
+
+    A segment is named after its content, and where it ends depends on its last document alone.
+    So a version writes only the segments that it changes, and shares the rest.
+    """
+    prefix = f"training/{name}/segments"
+    stored = objects.keys(prefix)
+    keys = []
+    for segment in _cut(documents):
+        data = _SEGMENT.dump_json(segment, exclude_defaults=True)
+        keys.append(key := f"{prefix}/{hashlib.sha256(data).hexdigest()}.json.gz")
+        if key not in stored:
+            objects.create(key, gzip.compress(data, compresslevel=1))
+    return tuple(keys)
+
+
+def read_segments(objects: Objects, keys: Iterable[str]) -> list[StoredDocument]:
+    documents = []
+    for key in keys:
+        try:
+            documents += _SEGMENT.validate_json(gzip.decompress(objects.read(key)))
+        except (OSError, EOFError, zlib.error, ValueError):
+            raise NotReady(f"The stored documents in {key} are missing or damaged.") from None
+    return documents
+
+
+def _cut(documents: Iterable[StoredDocument]) -> Iterator[list[StoredDocument]]:
+    segment = []
+    for document in documents:
+        segment.append(document)
+        if zlib.crc32(document.id.encode()) % _MEAN_SEGMENT_SIZE == 0:
+            yield segment
+            segment = []
+    if segment:
+        yield segment

@@ -1,0 +1,171 @@
+"""Publishing, finding and promoting versions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from topicserve_core.errors import NotFound, NotReady, near_matches, quoted
+from topicserve_core.manifest import NEW_TOPIC, Manifest, ModelInfo
+from topicserve_core.store.aliases import Aliases, AliasLog
+from topicserve_core.store.objects import Folder, Objects
+from topicserve_core.store.references import Reference, check_name
+from topicserve_core.store.segments import StoredDocument, read_segments, write_segments
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A trained version, on this machine, that is not yet published."""
+
+    info: ModelInfo
+    bundle: Path
+    # Without these two, the version cannot be fine-tuned.
+    checkpoint: Path | None = None
+    documents: Sequence[StoredDocument] = ()
+
+
+class Store:
+    """A folder or a bucket of models. Any number of threads and processes may share one."""
+
+    def __init__(self, location: str | Path, *, create: bool = False) -> None:
+        self.objects = Objects(str(location), create=create)
+
+    def names(self) -> list[str]:
+        return [name for name in self.objects.folders("models") if self.aliases(name).live]
+
+    def versions(self, name: str) -> list[int]:
+        return self.objects.numbers(f"models/{check_name(name)}/versions")
+
+    def aliases(self, name: str) -> Aliases:
+        """Empty for a model that does not exist."""
+        return self._log(name).read()
+
+    def existing_aliases(self, name: str) -> Aliases:
+        if (aliases := self.aliases(name)).live is None:
+            names = self.names()
+            raise NotFound(
+                f"There is no model {quoted(name)}." + ("" if names else " The store is empty."),
+                field="model",
+                suggestions=near_matches(name, names),
+            )
+        return aliases
+
+    def resolve(self, reference: Reference) -> int:
+        """The number of the version that a reference means now."""
+        name, target = reference
+        if isinstance(target, int):
+            return target
+        aliases = self.existing_aliases(name)
+        if (version := aliases.live if target == "live" else aliases.candidate) is None:
+            raise NotFound(f"{name} has no candidate version.", field="model")
+        return version
+
+    def manifest(self, reference: str) -> Manifest:
+        """The manifest of news, news@3 or news@candidate."""
+        parsed = Reference.parse(reference)
+        name, version = parsed.name, self.resolve(parsed)
+        try:
+            data = self.objects.read(manifest_key(name, version))
+        except FileNotFoundError:
+            live = self.existing_aliases(name).live
+            raise NotFound(
+                f"{name} has no version {version}. Version {live} is live.", field="model"
+            ) from None
+        return Manifest.parse(data, f"{name}@{version}")
+
+    def bundle(self, manifest: Manifest) -> Folder:
+        return self.objects.fetch(manifest.bundle, manifest.reference)
+
+    def checkpoint(self, manifest: Manifest) -> Folder | None:
+        files = manifest.checkpoint
+        return self.objects.fetch(files, manifest.reference) if files else None
+
+    def documents(self, manifest: Manifest) -> list[StoredDocument]:
+        return read_segments(self.objects, manifest.segments)
+
+    def publish(self, name: str, draft: Draft) -> Manifest:
+        """Store a draft as the model's next version, and give its new topics their ids.
+
+        The manifest is written last, so the version appears whole or not at all. No alias moves.
+        """
+        check_name(name)
+        files: dict[str, Any] = {
+            "bundle": self.objects.upload(draft.bundle, f"models/{name}/bundles"),
+            "checkpoint": draft.checkpoint
+            and self.objects.upload(draft.checkpoint, f"training/{name}/checkpoints"),
+            "segments": write_segments(self.objects, name, draft.documents),
+        }
+        while True:
+            versions = self.versions(name)
+            ids = count(self._next_topic_id(name, versions))
+            topics = tuple(
+                topic.model_copy(update={"id": next(ids)}) if topic.id == NEW_TOPIC else topic
+                for topic in draft.info.topics
+            )
+            manifest = Manifest(
+                **dict(draft.info) | files | {"topics": topics},
+                model=name,
+                version=max(versions, default=0) + 1,
+                created=datetime.now(UTC),
+                next_topic_id=next(ids),
+            )
+            key = manifest_key(name, manifest.version)
+            if self.objects.create(key, manifest.model_dump_json().encode()):
+                return manifest
+
+    def release(self, manifest: Manifest, *, promote: bool, replacing: int | None = None) -> bool:
+        """Make a new version live or the candidate, and return whether it is live.
+
+        A model's first version always goes live. With `replacing`, a promotion happens only if
+        that version is still the live one, so that nobody's change is silently undone.
+        """
+
+        def change(aliases: Aliases) -> Aliases:
+            goes_live = promote and replacing in (None, aliases.live)
+            if goes_live or aliases.live in (None, manifest.version):
+                return aliases.promoting(manifest.version)
+            return aliases.proposing(manifest.version)
+
+        return self._log(manifest.model).update(change).live == manifest.version
+
+    def promotable(self, reference: str) -> Manifest:
+        """What promoting news@3 would make live. A bare name means the candidate."""
+        return self.manifest(reference if "@" in reference else f"{reference}@candidate")
+
+    def promote(self, manifest: Manifest) -> Aliases:
+        """Make a version live, if its files are intact."""
+        self.bundle(manifest)
+        return self._log(manifest.model).update(lambda old: old.promoting(manifest.version))
+
+    def rollback(self, name: str) -> Aliases:
+        """Go back to the version that was live before, if its files are intact."""
+        self.existing_aliases(name)
+
+        def change(aliases: Aliases) -> Aliases:
+            usable = set(self.versions(name)) - {aliases.live}
+            earlier = list(aliases.earlier)
+            while earlier and earlier[-1] not in usable:
+                earlier.pop()
+            if not earlier:
+                raise NotReady(f"{name} has no earlier live version to go back to.", field="model")
+            self.bundle(self.manifest(f"{name}@{earlier[-1]}"))
+            return Aliases(live=earlier.pop(), candidate=aliases.candidate, earlier=tuple(earlier))
+
+        return self._log(name).update(change)
+
+    def _log(self, name: str) -> AliasLog:
+        return AliasLog(self.objects, check_name(name))
+
+    def _next_topic_id(self, name: str, versions: list[int]) -> int:
+        for version in reversed(versions):
+            try:
+                return self.manifest(f"{name}@{version}").next_topic_id
+            except NotReady:
+                continue  # One damaged manifest must not stop the model from being retrained.
+        return 1
+
+
+def manifest_key(name: str, version: int) -> str:
+    return f"models/{name}/versions/{version}.json"
