@@ -1,0 +1,141 @@
+"""From documents and planned topics to a checked draft. Training and fine-tuning share this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from topicserve_core.analysis.tokenizer import Tokenizer, TokenizerRules
+from topicserve_core.analysis.vocabulary import Features
+from topicserve_core.arrays import Floats
+from topicserve_core.authors.build import write_author_index
+from topicserve_core.engine import Engine
+from topicserve_core.manifest import ModelInfo, Topic
+from topicserve_core.scoring import TopicScorer
+from topicserve_core.store.objects import Folder
+from topicserve_core.store.segments import StoredDocument
+from topicserve_core.store.store import Draft
+from topicserve_trainer.calibration import fit_temperature
+from topicserve_trainer.checkpoint import Checkpoint, save_checkpoint
+from topicserve_trainer.dataset import Dataset, build_dataset
+from topicserve_trainer.describe import describe_topics
+from topicserve_trainer.export import check_export, export_encoder
+from topicserve_trainer.fantom.model import Fantom
+from topicserve_trainer.loop import fit
+from topicserve_trainer.metrics import label_scores
+from topicserve_trainer.model import TopicModel
+from topicserve_trainer.progress import Progress, between
+from topicserve_trainer.settings import Kind, TrainSettings
+
+_MODELS: dict[Kind, type[TopicModel]] = {"fantom": Fantom}
+_LIBRARIES = ("topicserve", "torch", "onnx", "spacy", "numpy")
+
+
+@dataclass(frozen=True)
+class Build:
+    # Its new topics have neither ids nor names yet.
+    draft: Draft
+    # [documents, topics]: the exported encoder's output for every document.
+    logits: Floats
+    warnings: list[str]
+
+
+def build_draft(
+    documents: Sequence[StoredDocument],
+    topics: Sequence[Topic],
+    settings: TrainSettings,
+    folder: Path,
+    *,
+    device: torch.device,
+    progress: Progress,
+    parent: Checkpoint | None = None,
+) -> Build:
+    """Train, from `parent` if there is one, and write the draft's files under `folder`."""
+    progress("Analysing the text", 0.0)
+    model_class = _MODELS[settings.kind]
+    rules = parent.names.tokenizer if parent else TokenizerRules.of_language(settings.language)
+    dataset = build_dataset(
+        documents,
+        topics,
+        Tokenizer(rules),
+        model_class.term_settings(settings),
+        parent.names.chunks if parent else {},
+    )
+
+    progress("Preparing the model", 0.25)
+    torch.manual_seed(settings.random_seed)
+    model = model_class(dataset, settings)
+    if parent:
+        parent.load_into(model, dataset)
+    warm = parent is not None
+    model.start(dataset, warm=warm)
+    history = fit(model, dataset, warm=warm, device=device, progress=between(progress, 0.3, 0.85))
+
+    progress("Exporting and checking", 0.85)
+    (bundle := folder / "bundle").mkdir()
+    dataset.analyzer.save(bundle)
+    export_encoder(model.encoder, dataset, bundle)
+    info = ModelInfo(
+        kind=settings.kind,
+        language=settings.language,
+        topics=dataset.topics,
+        document_count=len(documents),
+        term_count=len(dataset.vocabulary),
+        settings=settings.model_dump(),
+        libraries={name: version(name) for name in _LIBRARIES},
+        history=tuple(history),
+    )
+    engine = Engine(info, Folder(bundle))
+    check_export(engine, model.encoder, dataset)
+
+    progress("Scoring", 0.9)
+    logits = engine.encoder.topic_logits(Features.of(dataset.features))
+    with torch.no_grad():
+        info = _assess(info, dataset, logits, model.word_log_probs().numpy(), bundle)
+    if not settings.keep_documents:
+        return Build(Draft(info, bundle), logits, model.warnings)
+    (checkpoint := folder / "checkpoint").mkdir()
+    save_checkpoint(model, dataset, checkpoint)
+    return Build(Draft(info, bundle, checkpoint, documents), logits, model.warnings)
+
+
+def _assess(
+    info: ModelInfo, dataset: Dataset, logits: Floats, word_log_probs: Floats, bundle: Path
+) -> ModelInfo:
+    """Calibrate and score the exported model, describe its topics, and index its authors."""
+    held_out = dataset.held_out
+    labelled = held_out[dataset.labels[held_out].sum(axis=1) > 0]
+    truth = dataset.labels[labelled].toarray() > 0
+    temperature = fit_temperature(info.topics, logits[labelled], truth)
+    weights, labels = TopicScorer(info.topics, temperature or 1.0)(logits)
+    scores = {"held_out_documents": float(len(held_out))}
+    if len(labelled):
+        scores |= {"held_out_labelled": len(labelled), **label_scores(labels[labelled], truth)}
+    if (counts := dataset.counts[held_out].tocoo()).nnz:
+        probs = np.einsum(
+            "nk,kn->n", weights[held_out][counts.row], np.exp(word_log_probs)[:, counts.col]
+        )
+        scores["perplexity"] = float(
+            np.exp(-np.average(np.log(probs + 1e-12), weights=counts.data))
+        )
+
+    author_count = write_author_index(
+        bundle,
+        document_ids=[document.id for document in dataset.documents],
+        authors=[document.authors for document in dataset.documents],
+        features=dataset.features,
+        topics=weights.astype(np.float32),
+        describable=dataset.readable,
+    )
+    topics = describe_topics(dataset, word_log_probs, weights[dataset.training].mean(axis=0))
+    found = {
+        "topics": tuple(topics),
+        "temperature": temperature or 1.0,
+        "calibrated": temperature is not None,
+        "scores": scores,
+        "author_count": author_count,
+    }
+    return info.model_copy(update=found)

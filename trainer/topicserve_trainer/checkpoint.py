@@ -1,0 +1,107 @@
+"""Saves a model's weights, and carries them into a model with other terms and topics."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+
+from topicserve_core.analysis.tokenizer import TokenizerRules
+from topicserve_core.arrays import Array, read_arrays, write_arrays
+from topicserve_core.manifest import NEW_TOPIC, Topic
+from topicserve_core.record import Record
+from topicserve_core.scoring import topic_groups
+from topicserve_trainer.dataset import Dataset
+from topicserve_trainer.model import Axes, Axis, TopicModel
+
+_WEIGHTS_FILE = "weights.safetensors"
+_NAMES_FILE = "names.json"
+
+
+class _Names(Record):
+    tokenizer: TokenizerRules
+    chunks: dict[str, str]
+    # What each position of an axis stands for. The manifest has the topics.
+    axes: dict[Axis, list[str]]
+
+
+def save_checkpoint(model: TopicModel, dataset: Dataset, folder: Path) -> None:
+    write_arrays(folder / _WEIGHTS_FILE, {k: v.numpy() for k, v in model.state_dict().items()})
+    names = _Names.model_construct(
+        tokenizer=dataset.analyzer.tokenizer.rules, chunks=dataset.chunks, axes=_axis_names(dataset)
+    )
+    (folder / _NAMES_FILE).write_text(names.model_dump_json(), encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    names: _Names
+    weights: dict[str, Array]
+    topics: Sequence[Topic]
+
+    @classmethod
+    def read(cls, folder: Path, topics: Sequence[Topic]) -> Self:
+        names = _Names.model_validate_json((folder / _NAMES_FILE).read_bytes())
+        return cls(names, read_arrays(folder / _WEIGHTS_FILE), topics)
+
+    def load_into(self, model: TopicModel, dataset: Dataset) -> None:
+        """Copy every weight that still has a place. New terms and topics keep their own."""
+        old: dict[Axis, Sequence[Hashable]] = {**self.names.axes}
+        new: dict[Axis, Sequence[Hashable]] = {**_axis_names(dataset)}
+        old["topics"], new["topics"] = [t.id for t in self.topics], [t.id for t in dataset.topics]
+        staying = {t.id for t in self.topics} & {t.id for t in dataset.topics}
+        old["groups"] = _group_names(self.topics, staying)
+        new["groups"] = _group_names(dataset.topics, staying)
+        places = {axis: _shared_places(old[axis], new[axis]) for axis in new}
+
+        axes = _table_axes(model) | model.axes()
+        for name, target in model.state_dict().items():
+            if (source := self.weights.get(name)) is None:
+                continue
+            if name not in axes:
+                if source.shape == target.shape:
+                    target.copy_(torch.tensor(source))
+                continue
+            moves = [
+                places[axis] if axis else (np.arange(size),) * 2
+                for axis, size in zip(axes[name], source.shape, strict=False)
+            ]
+            sources, targets = zip(*moves, strict=True)
+            target.numpy()[np.ix_(*targets)] = source[np.ix_(*sources)]
+
+
+def _axis_names(dataset: Dataset) -> dict[Axis, list[str]]:
+    return {
+        # No term starts with a space.
+        "table_rows": [*dataset.vocabulary.terms, *(f" {stem}" for stem in dataset.stems)],
+        "topic_words": dataset.topic_word_texts(),
+        "authors": dataset.author_ids,
+    }
+
+
+def _group_names(topics: Sequence[Topic], staying: set[int]) -> list[int]:
+    """A group goes by a topic that both versions have, since its label may have been renamed."""
+    groups = topic_groups(topics).tolist()
+    names = [NEW_TOPIC] * (max(groups) + 1)
+    for topic, group in zip(topics, groups, strict=True):
+        if topic.id in staying:
+            names[group] = max(names[group], topic.id)
+    return names
+
+
+def _shared_places(old: Sequence[Hashable], new: Sequence[Hashable]) -> tuple[Array, Array]:
+    """Where the names that both have are in the old, and in the new."""
+    place = dict(zip(old, range(len(old)), strict=True))
+    place.pop(NEW_TOPIC, None)
+    found = np.array([place.get(name, -1) for name in new], int)
+    return found[found >= 0], np.flatnonzero(found >= 0)
+
+
+def _table_axes(model: TopicModel) -> Axes:
+    return {
+        f"encoder.tables.{table}.{entry}": ("table_rows",)
+        for table in model.encoder.tables
+        for entry in ("weight", "squared_gradients")
+    }

@@ -1,0 +1,155 @@
+"""Everything that a model trains on, as sparse matrices."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import Stemmer
+from scipy import sparse
+from scipy.sparse import csr_array
+
+from topicserve_core.analysis.analyzer import Analyzer
+from topicserve_core.analysis.tokenizer import Tokenizer
+from topicserve_core.analysis.vocabulary import UNKNOWN, Vocabulary, WordSequences
+from topicserve_core.arrays import Ints, Mask
+from topicserve_core.authors.names import author_id
+from topicserve_core.manifest import Topic, labels_of
+from topicserve_core.store.segments import StoredDocument
+from topicserve_trainer.terms import TermSettings, build_analyzer
+from topicserve_trainer.tokenized import tokenize
+from topicserve_trainer.topic_words import choose_topic_words, readable_terms
+
+# The author decoder learns from the authors with the most documents. Queries cover them all.
+_DECODED_AUTHORS = 4_000
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Matrices have one row for each of `documents`, held-out ones included."""
+
+    documents: Sequence[StoredDocument]
+    topics: tuple[Topic, ...]
+    # Row numbers. Documents with no known word are in none; corrections are in `training` too.
+    training: Ints
+    held_out: Ints
+    corrections: Ints
+
+    analyzer: Analyzer
+    # Each distinct chunk with its words, kept so that a fine-tune need not tokenize again.
+    chunks: dict[str, str]
+    sequences: WordSequences
+    # [documents, terms]: what the served encoder reads.
+    features: csr_array
+    # [terms, table rows]: each term's own row, and the row of its stem.
+    term_rows: csr_array
+    stems: list[str]
+    readable: Mask
+
+    # The term ids of the decoder's vocabulary, and their counts [documents, topic words].
+    topic_words: Ints
+    counts: csr_array
+    # [documents, labels], in the order of labels_of(topics).
+    labels: csr_array
+    # [documents, decoded authors]; each document's authors share a weight of 1.
+    author_ids: list[str]
+    authors: csr_array
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.analyzer.vocabulary
+
+    def topic_word_texts(self) -> list[str]:
+        return [self.vocabulary.term(term_id) for term_id in self.topic_words.tolist()]
+
+
+def build_dataset(
+    documents: Sequence[StoredDocument],
+    topics: Sequence[Topic],
+    tokenizer: Tokenizer,
+    settings: TermSettings,
+    known_chunks: Mapping[str, str],
+) -> Dataset:
+    """Held-out documents have no say in the vocabulary or its weights."""
+    held_out = np.array([document.held_out for document in documents])
+    correction = np.array([document.correction for document in documents]) & ~held_out
+    keywords = [tokenizer.words(k) for t in topics for k in (*t.keywords, *t.banned_keywords)]
+    corpus = tokenize((document.text for document in documents), tokenizer, known_chunks)
+    analyzer, sequences = build_analyzer(
+        corpus,
+        tokenizer,
+        settings,
+        training=np.flatnonzero(~held_out),
+        corrections=np.flatnonzero(correction),
+        keywords=keywords,
+        topic_count=len(topics),
+    )
+    vocabulary = analyzer.vocabulary
+    usable = vocabulary.known_share(sequences) > 0
+    training = np.flatnonzero(usable & ~held_out)
+    counts = vocabulary.counts(sequences).matrix(len(vocabulary)).astype(np.float32)
+    readable = readable_terms(vocabulary, tokenizer.rules.language)
+    topic_words = choose_topic_words(
+        vocabulary,
+        readable,
+        np.bincount(counts[training].indices, minlength=len(vocabulary)),
+        len(training),
+        settings,
+        [term for keyword in keywords if (term := vocabulary.find(keyword)) != UNKNOWN],
+    )
+    stems, term_rows = _share_stems(vocabulary, tokenizer.rules.language, settings.stem_weight)
+    author_ids, authors = _authors(documents)
+    return Dataset(
+        documents=documents,
+        topics=tuple(topics),
+        training=training,
+        held_out=np.flatnonzero(usable & held_out),
+        corrections=np.flatnonzero(usable & correction),
+        analyzer=analyzer,
+        chunks=corpus.chunks,
+        sequences=sequences,
+        features=vocabulary.features(sequences).matrix(len(vocabulary)),
+        term_rows=term_rows,
+        stems=stems,
+        readable=readable,
+        topic_words=topic_words,
+        counts=counts[:, topic_words],
+        labels=indicator([document.labels for document in documents], labels_of(topics)),
+        author_ids=author_ids,
+        authors=authors,
+    )
+
+
+def indicator(rows: Sequence[Sequence[str]], columns: Sequence[str]) -> csr_array:
+    """[rows, columns], with 1 where a row holds the column's name. Other names are left out."""
+    number = {name: column for column, name in enumerate(columns)}
+    found = [sorted({number[name] for name in row if name in number}) for row in rows]
+    ids = np.array([column for row in found for column in row], np.int32)
+    offsets = np.cumsum([0, *map(len, found)])
+    return csr_array((np.ones(len(ids), np.float32), ids, offsets), (len(rows), len(columns)))
+
+
+def _authors(documents: Sequence[StoredDocument]) -> tuple[list[str], csr_array]:
+    identify = cache(author_id)
+    rows = [() if d.held_out else tuple(map(identify, d.authors)) for d in documents]
+    ranked = Counter(author for row in rows for author in row).most_common(_DECODED_AUTHORS)
+    ids = [author for author, document_count in ranked if document_count > 1]
+    shares = np.array([1 / max(len(row), 1) for row in rows], np.float32)
+    return ids, csr_array(sparse.diags_array(shares) @ indicator(rows, ids))
+
+
+def _share_stems(
+    vocabulary: Vocabulary, language: str, weight: float
+) -> tuple[list[str], csr_array]:
+    own = sparse.eye_array(len(vocabulary), dtype=np.float32, format="csr")
+    if not weight:
+        return [], own
+    try:
+        word_stems = Stemmer.Stemmer(language, 0).stemWords(vocabulary.words)
+    except KeyError:  # Snowball has no stemmer for the language.
+        word_stems = vocabulary.words
+    stems = list(dict.fromkeys(word_stems))
+    shared = indicator([[stem] for stem in word_stems], stems) * np.float32(weight)
+    shared.resize(len(vocabulary), len(stems))
+    return stems, sparse.hstack([own, shared], format="csr")

@@ -1,0 +1,70 @@
+"""Gives trained topics their words and names."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from topicserve_core.arrays import Floats
+from topicserve_core.manifest import Topic
+from topicserve_trainer.dataset import Dataset
+
+_KEPT_WORDS = 50
+_NAMING_WORDS = 3
+# Words rank by log p(word | topic) - emphasis * log p(word), as in LDAvis (Sievert and Shirley,
+# 2014). Probability alone gives the corpus's filler words, and lift alone gives rare junk.
+_WORD_EMPHASIS = 0.6
+_SUGGESTION_EMPHASIS = 0.75
+
+
+def describe_topics(dataset: Dataset, word_log_probs: Floats, shares: Floats) -> list[Topic]:
+    """word_log_probs: [topics, topic words]; shares: [topics]"""
+    words = dataset.topic_word_texts()
+    totals = dataset.counts[dataset.training].sum(axis=0) + 1
+    background = np.log(totals / totals.sum())
+    tokenizer = dataset.analyzer.tokenizer
+
+    def as_terms(keywords: Sequence[str]) -> set[str]:
+        return {" ".join(tokenizer.words(keyword)) for keyword in keywords}
+
+    def best(log_probs: Floats, emphasis: float, skip: set[str]) -> tuple[tuple[str, float], ...]:
+        order = np.argsort(emphasis * background - log_probs)[: _KEPT_WORDS + len(skip)]
+        found = [(words[i], float(f"{np.exp(log_probs[i]):.4g}")) for i in order]
+        return tuple(item for item in found if item[0] not in skip)[:_KEPT_WORDS]
+
+    taken = as_terms([keyword for topic in dataset.topics for keyword in topic.keywords])
+    described = []
+    for topic, log_probs, share in zip(dataset.topics, word_log_probs, shares, strict=True):
+        banned = as_terms(topic.banned_keywords)
+        found = {
+            "share": float(share),
+            "words": best(log_probs, _WORD_EMPHASIS, banned),
+            "suggestions": best(log_probs, _SUGGESTION_EMPHASIS, banned | taken),
+        }
+        described.append(topic.model_copy(update=found))
+    return described
+
+
+def name_topics(topics: Sequence[Topic]) -> list[Topic]:
+    """A label's only topic is named after it, and others after their words. Names are unique."""
+    taken = {topic.name for topic in topics}
+    labels = [topic.label for topic in topics]
+    named = []
+    for topic in topics:
+        if not topic.name:
+            base = ", ".join(_distinct([word for word, _ in topic.words])[:_NAMING_WORDS])
+            if topic.label is not None:
+                base = topic.label if labels.count(topic.label) == 1 else f"{topic.label}: {base}"
+            candidates = (base, *(f"{base} ({n})" for n in range(2, len(topics) + 2)))
+            taken.add(name := next(name for name in candidates if name not in taken))
+            topic = topic.model_copy(update={"name": name})
+        named.append(topic)
+    return named
+
+
+def _distinct(words: list[str]) -> list[str]:
+    """Without those that start like an earlier one, as "galaxies" does after "galaxy"."""
+    kept: list[str] = []
+    for word in words:
+        if not any(word.startswith(k[:5]) or k.startswith(word[:5]) for k in kept):
+            kept.append(word)
+    return kept

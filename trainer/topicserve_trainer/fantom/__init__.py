@@ -1,0 +1,1 @@
+"""FANToM, from "Tethering Broken Themes: Aligning Neural Topic Models with Labels and Authors"."""

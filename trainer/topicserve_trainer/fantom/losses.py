@@ -1,0 +1,38 @@
+"""FANToM's loss terms. Each returns one value a document."""
+
+import torch
+from torch import Tensor
+
+
+def alignment_loss(label_logits: Tensor, labels: Tensor, margin: float) -> Tensor:
+    """Cross-entropy of the posterior's mass on a document's labels; 0 for one with none.
+
+    The paper has no such term, and without it nothing teaches the encoder to label a new text.
+    The right labels must win by `margin`, which generalises as a support vector machine does.
+
+    label_logits, labels: [documents, groups]
+    """
+    targets = labels / labels.sum(dim=1, keepdim=True).clamp(min=1)
+    return -(targets * (label_logits - margin * labels).log_softmax(dim=1)).sum(dim=1)
+
+
+def dirichlet_kl(concentration: Tensor, prior: float, allowed: Tensor) -> Tensor:
+    """KL from the posterior to the expert-aligned prior (FANToM, eq. 2), over the allowed topics.
+
+    concentration, allowed: [documents, topics]
+    """
+    concentration = torch.where(allowed, concentration, 1.0)
+    total = (concentration * allowed).sum(dim=1)
+    priors = torch.full_like(concentration, prior)
+    per_topic = priors.lgamma() - concentration.lgamma()
+    per_topic += (concentration - prior) * (concentration.digamma() - total.digamma()[:, None])
+    return total.lgamma() - (prior * allowed.sum(dim=1)).lgamma() + (per_topic * allowed).sum(dim=1)
+
+
+def sample_topic_weights(concentration: Tensor, allowed: Tensor, *, sample: bool) -> Tensor:
+    """A reparameterised draw from the Dirichlet over the allowed topics, or its mean."""
+    if sample:
+        gamma = torch.distributions.Gamma(concentration, 1.0, validate_args=False)
+        concentration = gamma.rsample() + 1e-10
+    weights = concentration * allowed
+    return weights / weights.sum(dim=1, keepdim=True)

@@ -1,0 +1,49 @@
+"""Keeps each topic's id and name when a model is retrained."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from topicserve_core.manifest import Topic
+
+# Below this likeness of their words, two topics with no label are different topics.
+_SAME_TOPIC = 0.3
+
+
+def inherit_words(planned: Sequence[Topic], live: Sequence[Topic]) -> list[Topic]:
+    """Before training: start each planned topic from the words of a live one of its label."""
+    waiting = defaultdict(list)
+    for topic in live:
+        waiting[topic.label].append(topic)
+    return [
+        topic.model_copy(update={"words": waiting[topic.label].pop(0).words})
+        if waiting[topic.label]
+        else topic
+        for topic in planned
+    ]
+
+
+def inherit_ids(trained: Sequence[Topic], live: Sequence[Topic]) -> list[Topic]:
+    """After training: match topics by label, then by their words. The rest stay new."""
+    result = list(trained)
+    kept_ids = {topic.id for topic in trained}
+    for label in {topic.label for topic in trained}:
+        places = [i for i, t in enumerate(trained) if t.label == label and not t.id]
+        earlier = [t for t in live if t.label == label and t.id not in kept_ids]
+        likeness = np.array([[_likeness(trained[i], old) for old in earlier] for i in places])
+        likeness = likeness.reshape(len(places), len(earlier))
+        for row, column in zip(*linear_sum_assignment(likeness, maximize=True), strict=True):
+            if label is not None or likeness[row, column] >= _SAME_TOPIC:
+                identity = {"id": earlier[column].id, "name": earlier[column].name}
+                result[places[row]] = trained[places[row]].model_copy(update=identity)
+    return result
+
+
+def _likeness(first: Topic, second: Topic) -> float:
+    """The Bhattacharyya coefficient of their top words, from 0 to 1."""
+    a, b = dict(first.words), dict(second.words)
+    shared = sum(math.sqrt(a[word] * b[word]) for word in a.keys() & b.keys())
+    return shared and shared / math.sqrt(sum(a.values()) * sum(b.values()))

@@ -1,0 +1,80 @@
+"""Trains a model on a corpus and publishes it."""
+
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from topicserve_core.corpus import Document
+from topicserve_core.errors import InvalidInput
+from topicserve_core.manifest import Manifest, Topic
+from topicserve_core.runtime import DeviceChoice
+from topicserve_core.store.segments import StoredDocument
+from topicserve_core.store.store import Store
+from topicserve_trainer.build import build_draft
+from topicserve_trainer.describe import name_topics
+from topicserve_trainer.identity import inherit_ids, inherit_words
+from topicserve_trainer.loop import choose_training_device
+from topicserve_trainer.plan import plan_topics
+from topicserve_trainer.progress import Progress, silent
+from topicserve_trainer.settings import TrainSettings
+from topicserve_trainer.split import choose_held_out, held_out_share, text_digest
+
+
+@dataclass(frozen=True)
+class Trained:
+    manifest: Manifest
+    # If not, it is the candidate.
+    live: bool
+    device: str
+    warnings: list[str]
+
+
+def train(
+    corpus: Iterable[Document],
+    name: str,
+    store: Store,
+    settings: TrainSettings = TrainSettings(),  # noqa: B008
+    *,
+    seeded: Sequence[Topic] = (),
+    promote: bool = False,
+    device: DeviceChoice = "auto",
+    progress: Progress = silent,
+) -> Trained:
+    """Publish the next version of `name`. Only a model's first version goes live by itself.
+
+    `seeded` are the topics of a seeds file, each with its name, label and keywords.
+    """
+    training_device = choose_training_device(device)
+    live = store.manifest(name) if store.aliases(name).live else None
+    live_topics = live.topics if live else ()
+    progress("Reading the corpus", 0.0)
+    documents = _stored(list(corpus), settings, store.documents(live) if live else [])
+    topics = inherit_words(plan_topics(documents, seeded, settings, live_topics), live_topics)
+
+    with tempfile.TemporaryDirectory(prefix="topicserve-") as folder:
+        build = build_draft(
+            documents, topics, settings, Path(folder), device=training_device, progress=progress
+        )
+        progress("Publishing", 0.97)
+        named = name_topics(inherit_ids(build.draft.info.topics, live_topics))
+        lineage = {"topics": tuple(named), "parent_version": live and live.version}
+        info = build.draft.info.model_copy(update=lineage)
+        manifest = store.publish(name, replace(build.draft, info=info))
+    is_live = store.release(manifest, promote=promote)
+    return Trained(manifest, is_live, training_device.type, build.warnings)
+
+
+def _stored(
+    corpus: list[Document], settings: TrainSettings, earlier: list[StoredDocument]
+) -> list[StoredDocument]:
+    if not corpus:
+        raise InvalidInput("The corpus has no documents.")
+    if settings.ignore_labels:
+        corpus = [replace(document, labels=()) for document in corpus]
+    decided = {text_digest(document.text): document.held_out for document in earlier}
+    held_out = choose_held_out(corpus, held_out_share(len(corpus)), decided)
+    return [
+        StoredDocument(d.id, d.text, d.labels, d.authors, held_out=held)
+        for d, held in zip(corpus, held_out, strict=True)
+    ]
