@@ -1,0 +1,68 @@
+"""What the commands print."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Column, Table
+
+from topicserve_core.manifest import Manifest
+
+_SHOWN_WORDS = 8
+
+# Users' text stays text: a label such as [red] or :smile: is printed as it is.
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+if not out.is_terminal:
+    out.width = 1_000  # In a pipe or a log, each row stays on one line.
+
+
+def start_logging() -> None:
+    """For commands that run until they are stopped."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """A bar on a terminal, and a line for each stage in a log."""
+    columns = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn())
+    with Progress(
+        *columns, TimeElapsedColumn(), console=err, transient=True, disable=not err.is_terminal
+    ) as bar:
+        task = bar.add_task("", total=1)
+
+        def report(stage: str, done: float) -> None:
+            if not err.is_terminal and stage != bar.tasks[0].description:
+                err.print(stage)
+            bar.update(task, description=stage, completed=done)
+
+        yield report
+
+
+def table(*headers: str) -> Table:
+    return Table(*(Column(h, overflow="fold") for h in headers), box=None, pad_edge=False)
+
+
+def print_version(manifest: Manifest) -> None:
+    """Its size, topics and held-out scores."""
+    out.print(
+        f"{manifest.reference}: {manifest.kind}, {manifest.document_count:,} documents, "
+        f"{manifest.author_count:,} authors, {manifest.term_count:,} terms\n"
+    )
+    topics = table("id", "topic", "share", "words")
+    for topic in sorted(manifest.topics, key=lambda topic: topic.id):
+        words = " ".join(word.replace(" ", "_") for word, _ in topic.words[:_SHOWN_WORDS])
+        topics.add_row(str(topic.id), topic.name, f"{topic.share:.1%}", words)
+    out.print(topics)
+    scores = dict(manifest.scores)
+    count = scores.pop("held_out_documents", 0)
+    scores.pop("held_out_labelled", None)
+    figures = ", ".join(
+        f"{name.replace('_', ' ')} {value:,.{3 if value <= 1 else 0}f}"
+        for name, value in scores.items()
+    )
+    out.print(f"\nOn {count:,.0f} held-out documents: {figures or 'no scores'}.")
+    if not manifest.calibrated:
+        out.print("Confidence is not calibrated: that takes more labelled documents.")

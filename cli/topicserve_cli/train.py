@@ -1,0 +1,116 @@
+"""topicserve train"""
+
+import shlex
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from topicserve_cli.display import err, out, print_version, progress_bar
+from topicserve_cli.options import DEFAULT_STORE, DeviceOption, StoreOption
+from topicserve_core.corpus import read_corpus
+from topicserve_core.errors import InvalidInput
+from topicserve_core.store.references import check_name
+from topicserve_core.store.store import Store
+from topicserve_trainer.settings import Backbone, Kind, Preset, TrainSettings
+
+
+def train(
+    corpus: Path,
+    /,
+    *,
+    name: str,
+    store: StoreOption = DEFAULT_STORE,
+    model: Kind = "fantom",
+    backbone: Backbone = "dvae",
+    preset: Preset = "default",
+    topics: int | None = None,
+    unlabelled_topics: int | None = None,
+    ignore_labels: bool = False,
+    language: str = "en",
+    epochs: int | None = None,
+    learning_rate: float | None = None,
+    random_seed: int = 0,
+    device: DeviceOption = "auto",
+    promote: bool = False,
+    keep_no_documents: bool = False,
+) -> None:
+    """Train a model on a corpus, and publish it to the store.
+
+    Parameters
+    ----------
+    corpus
+        JSON Lines, plain or gzipped. Each line has "text", and may have "id", "labels" and
+        "authors".
+    name
+        The model's name. Training it again makes its next version, with the same topic ids.
+    model
+        fantom follows labels and authors; s2vntm follows seed keywords too.
+    backbone
+        FANToM's underlying topic model.
+    preset
+        paper uses the paper's architecture and settings, which are slower and less accurate.
+    topics
+        How many topics in all. By default it follows from the labels and the corpus's size.
+    unlabelled_topics
+        How many topics have no label, and so can find what the labels miss.
+    ignore_labels
+        Train as if the corpus had no labels.
+    language
+        The code of a language that spaCy tokenizes by rules, such as de or ru.
+    epochs
+        The most passes over the corpus. Training stops sooner if it stops improving.
+    learning_rate
+        Adam's rate; the term tables' rate scales with it.
+    random_seed
+        The same seed gives the same model on the CPU.
+    promote
+        Make the new version live. Otherwise only a model's first version goes live.
+    keep_no_documents
+        Keep no copy of the corpus in the store. The version then cannot be fine-tuned.
+    """
+    check_name(name)
+    try:
+        settings = TrainSettings(
+            kind=model,
+            backbone=backbone,
+            preset=preset,
+            topics=topics,
+            unlabelled_topics=unlabelled_topics,
+            ignore_labels=ignore_labels,
+            language=language,
+            epochs=epochs,
+            learning_rate=learning_rate,
+            random_seed=random_seed,
+            keep_documents=not keep_no_documents,
+        )
+    except ValidationError as error:
+        problem = error.errors()[0]
+        flag = str(problem["loc"][0]).replace("_", "-")
+        raise InvalidInput(f"--{flag} {problem['input']}: {problem['msg']}.") from None
+    documents = list(read_corpus(corpus))
+
+    # Imported late, so that --help and a bad file need not wait for torch.
+    from topicserve_trainer.train import train as train_model
+
+    with progress_bar() as progress:
+        trained = train_model(
+            documents,
+            name,
+            Store(store, create=True),
+            settings,
+            promote=promote,
+            device=device,
+            progress=progress,
+        )
+    print_version(trained.manifest)
+    for warning in trained.warnings:
+        err.print(f"Warning: {warning}")
+    if settings.keep_documents:
+        out.print("The store keeps the documents, for fine-tuning. --keep-no-documents keeps none.")
+    reference = trained.manifest.reference
+    out.print(
+        f"Trained on {trained.device}. {reference} is live."
+        if trained.live
+        else f"Trained on {trained.device}. {reference} is the candidate. To make it live:\n"
+        f"    topicserve models promote {reference} --store {shlex.quote(store)}"
+    )

@@ -1,0 +1,55 @@
+"""Limits, and the checks that several RPCs share."""
+
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+from topicserve_core.errors import InvalidInput
+
+MAX_MESSAGE_BYTES = 64 * 2**20
+MAX_DOCUMENTS = 10_000
+MAX_TEXT_LENGTH = 2_000_000
+
+_PAGE_SIZE = 100
+_MAX_PAGE_SIZE = 1_000
+_T = TypeVar("_T")
+
+
+class Paged(Protocol):
+    page_size: int
+    page_token: str
+
+
+def count_or(value: int, default: int, field: str) -> int:
+    """A count from a request, where 0 means the default."""
+    if value < 0:
+        raise InvalidInput(f"{field} is {value}, and cannot be negative.", field=field)
+    return value or default
+
+
+def check_texts(texts: Sequence[str], field: str, suffix: str = "") -> None:
+    """`suffix` is the path to the text within an item, such as ".text"."""
+    if not 1 <= len(texts) <= MAX_DOCUMENTS:
+        raise InvalidInput(
+            f"The request has {len(texts):,} {field}. Send from 1 to {MAX_DOCUMENTS:,}.",
+            field=field,
+        )
+    if (longest := max(map(len, texts))) > MAX_TEXT_LENGTH:
+        place = f"{field}[{[len(text) for text in texts].index(longest)}]{suffix}"
+        raise InvalidInput(
+            f"{place} has {longest:,} characters, and the limit is {MAX_TEXT_LENGTH:,}. Split it.",
+            field=place,
+        )
+
+
+def page_bounds(request: Paged) -> tuple[int, int]:
+    """Where the page starts, and how long it may be."""
+    token = request.page_token or "0"
+    if not (token.isascii() and token.isdigit() and len(token) < 10):
+        raise InvalidInput("page_token is not one that this server gave.", field="page_token")
+    return int(token), min(count_or(request.page_size, _PAGE_SIZE, "page_size"), _MAX_PAGE_SIZE)
+
+
+def page(items: Sequence[_T], request: Paged) -> tuple[Sequence[_T], str]:
+    """One page of the items, and the token of the next."""
+    start, size = page_bounds(request)
+    return items[start : start + size], str(start + size) if start + size < len(items) else ""

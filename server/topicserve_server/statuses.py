@@ -1,0 +1,59 @@
+"""The one place where an error becomes a gRPC status."""
+
+import json
+import logging
+import traceback
+
+import grpc
+from google.rpc import error_details_pb2, status_pb2
+
+from topicserve_core.errors import (
+    Conflict,
+    InvalidInput,
+    NotFound,
+    NotReady,
+    TopicserveError,
+    Unavailable,
+)
+
+_log = logging.getLogger(__name__)
+
+_CODES = {
+    InvalidInput: grpc.StatusCode.INVALID_ARGUMENT,
+    NotFound: grpc.StatusCode.NOT_FOUND,
+    Conflict: grpc.StatusCode.ALREADY_EXISTS,
+    NotReady: grpc.StatusCode.FAILED_PRECONDITION,
+    Unavailable: grpc.StatusCode.UNAVAILABLE,
+}
+_RETRY_AFTER_MS = "200"
+# A client drops a status whose trailers pass 8 KB, and non-ASCII text is escaped in them.
+_MESSAGE_BYTES = 900
+_SUGGESTION_BYTES = 200
+
+
+def to_status(error: Exception) -> tuple[grpc.StatusCode, str, tuple[tuple[str, str | bytes], ...]]:
+    """The code, message and trailers to end a call with."""
+    if not isinstance(error, TopicserveError):
+        # Its message is left out, since that could quote a document.
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        _log.error("A call failed with %s:\n%s", type(error).__name__, frames)
+        return grpc.StatusCode.INTERNAL, "The server failed. Its log has the cause.", ()
+
+    code = next(code for kind, code in _CODES.items() if isinstance(error, kind))
+    message = str(error).encode()[:_MESSAGE_BYTES].decode(errors="ignore")
+    status = status_pb2.Status(code=code.value[0], message=message)
+    info = error_details_pb2.ErrorInfo(reason=code.name, domain="topicserve")
+    if suggestions := [s for s in error.suggestions if len(s.encode()) <= _SUGGESTION_BYTES]:
+        info.metadata["suggestions"] = json.dumps(suggestions, ensure_ascii=False)
+    if error.field:
+        info.metadata["field"] = error.field
+    status.details.add().Pack(info)
+    if error.field:
+        violation = error_details_pb2.BadRequest.FieldViolation(
+            field=error.field, description=message
+        )
+        status.details.add().Pack(error_details_pb2.BadRequest(field_violations=[violation]))
+    details = ("grpc-status-details-bin", status.SerializeToString())
+    if code is grpc.StatusCode.UNAVAILABLE:
+        return code, message, (details, ("grpc-retry-pushback-ms", _RETRY_AFTER_MS))
+    return code, message, (details,)
