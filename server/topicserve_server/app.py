@@ -16,6 +16,7 @@ from grpc_reflection.v1alpha import reflection
 from topicserve_core.errors import InvalidInput, NotReady
 from topicserve_core.runtime import DeviceChoice, choose_device
 from topicserve_core.store.store import Store
+from topicserve_server.authors import AuthorService
 from topicserve_server.batcher import Batcher
 from topicserve_server.catalogue import CatalogueService
 from topicserve_server.inference import InferenceService
@@ -62,7 +63,14 @@ async def _serve(settings: ServerSettings) -> None:
             ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
         ]
     )
-    add_handlers(server, [InferenceService(registry, Batcher()), CatalogueService(registry)])
+    add_handlers(
+        server,
+        [
+            InferenceService(registry, Batcher()),
+            CatalogueService(registry),
+            AuthorService(registry),
+        ],
+    )
     health_service = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
     names = [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
