@@ -29,11 +29,11 @@ def tokenize(
     texts: Iterable[str], tokenizer: Tokenizer, known_chunks: Mapping[str, str]
 ) -> TokenizedCorpus:
     """spaCy sees each distinct chunk once, and none of `known_chunks`."""
-    distinct, chunk_ids = _number(text.split() for text in texts)
+    distinct, chunk_ids = number(text.split() for text in texts)
     new = [chunk for chunk in distinct if chunk not in known_chunks]
     found = {**known_chunks, **dict(zip(new, map(" ".join, tokenizer.split(new)), strict=True))}
     chunks = {chunk: found[chunk] for chunk in distinct}
-    words, chunk_words = _number(joined.split() for joined in chunks.values())
+    words, chunk_words = number(joined.split() for joined in chunks.values())
     expanded = select(chunk_words, chunk_ids.ids)
     documents = WordSequences(expanded.ids, expanded.offsets[chunk_ids.offsets])
     return TokenizedCorpus(words, documents, chunks, chunk_words, np.bincount(chunk_ids.ids))
@@ -47,7 +47,7 @@ def select(sequences: WordSequences, rows: Ints) -> WordSequences:
     return WordSequences(sequences.ids[source], offsets)
 
 
-def _number(sequences: Iterable[list[str]]) -> tuple[list[str], WordSequences]:
+def number(sequences: Iterable[list[str]]) -> tuple[list[str], WordSequences]:
     """The distinct strings, and the sequences as indexes into them."""
     numbers: defaultdict[str, int] = defaultdict(count().__next__)
     ids, offsets = array("i"), [0]
