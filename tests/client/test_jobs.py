@@ -1,18 +1,10 @@
-"""The SDK's side of jobs. Most need no job to run, so they use a server that has no worker."""
-
-import threading
-from uuid import uuid4
 
 import grpc
 import pytest
 
 from topicserve.v1 import topics_pb2
 from topicserve_client import (
-    AlreadyExistsError,
-    DeadlineExceededError,
     InvalidArgumentError,
-    JobCancelledError,
-    JobState,
     TopicError,
     UnavailableError,
 )
