@@ -11,7 +11,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from topicserve_core.manifest import NEW_TOPIC, ModelInfo
+from topicserve_core.manifest import NEW_TOPIC
 from topicserve_core.store.store import Draft
 
 ROOT = Path(__file__).parent.parent
@@ -35,7 +35,7 @@ def write_corpus(path, rows):
 def republish(store, source, name):
     """Publish a version again, as the next version of `name`: the quick way to get another."""
     manifest = store.manifest(source)
-    info = ModelInfo(**{field: getattr(manifest, field) for field in ModelInfo.model_fields})
+    info = manifest.info()
     if name != manifest.model:
         topics = tuple(topic.model_copy(update={"id": NEW_TOPIC}) for topic in info.topics)
         info = info.model_copy(update={"topics": topics})

@@ -21,7 +21,7 @@ class Document:
 
 
 def read_corpus(path: Path) -> Iterator[Document]:
-    """Read a JSON Lines file, plain or gzipped. A document with no id gets its line number."""
+    """Read a JSON Lines file, plain or gzipped. A document with no id gets one like line-7."""
     empty = True
     for number, line in _lines(path):
         if line.strip():
@@ -60,7 +60,7 @@ def _parse(line: str, number: int) -> Document:
     if "text" not in fields:
         raise ValueError(f'no "text" field (found: {", ".join(row) or "nothing"}).')
     return Document(
-        id=_string(fields.get("id"), "id") or str(number),
+        id=_string(fields.get("id"), "id") or f"line-{number}",
         text=_string(fields["text"], "text"),
         labels=_names(fields.get("labels", fields.get("label")), "labels"),
         authors=_names(fields.get("authors", fields.get("author")), "authors"),

@@ -1,5 +1,6 @@
 """What a fine-tune is asked to change, and what it reports. FineTuneRequest describes each edit."""
 
+from topicserve_core.manifest import Assessment
 from topicserve_core.record import Record
 
 TopicKeywords = tuple[tuple[str, tuple[str, ...]], ...]
@@ -21,14 +22,9 @@ class Edits(Record):
     remove_authors: tuple[str, ...] = ()
 
 
-class FineTuneResult(Record):
+class FineTuneResult(Assessment):
     """JobResult in jobs.proto describes each field."""
 
     version: int
     base_version: int
     live: bool
-    reason: str = ""
-    before: dict[str, float] = {}
-    after: dict[str, float] = {}
-    moved_share: float = 0.0
-    warnings: tuple[str, ...] = ()

@@ -1,7 +1,7 @@
 """The manifest: the description of one version, which lists all of its files."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Literal, Self
 
@@ -12,6 +12,9 @@ from topicserve_core.record import Record
 FORMAT_VERSION = 1
 # The id of a topic until the store gives it one.
 NEW_TOPIC = 0
+MAX_TOPICS = 2_000
+
+KeywordAction = Literal["add", "remove", "ban"]
 
 
 class Topic(Record):
@@ -21,10 +24,30 @@ class Topic(Record):
     label: str | None = None
     keywords: tuple[str, ...] = ()
     banned_keywords: tuple[str, ...] = ()
+    # What fine-tunes did, for a retrain to do again: add this topic, or edit these keywords.
+    added: bool = False
+    keyword_edits: dict[str, KeywordAction] = {}
     # What training found: its share of the corpus, its words, and words that could steer it.
     share: float = 0.0
     words: tuple[tuple[str, float], ...] = ()
     suggestions: tuple[tuple[str, float], ...] = ()
+
+    def with_keyword_edits(self, edits: Mapping[str, KeywordAction]) -> Self:
+        """Each edit replaces whatever the keyword was before, in any letter case."""
+        edited = {keyword.lower() for keyword in edits}
+
+        def after(words: Iterable[str], action: KeywordAction) -> tuple[str, ...]:
+            kept = (word for word in words if word.lower() not in edited)
+            return (*kept, *(word for word in edits if edits[word] == action))
+
+        earlier = {k: v for k, v in self.keyword_edits.items() if k.lower() not in edited}
+        return self.model_copy(
+            update={
+                "keywords": after(self.keywords, "add"),
+                "banned_keywords": after(self.banned_keywords, "ban"),
+                "keyword_edits": {**earlier, **edits},
+            }
+        )
 
 
 def labels_of(topics: Iterable[Topic]) -> list[str]:
@@ -33,17 +56,23 @@ def labels_of(topics: Iterable[Topic]) -> list[str]:
 
 
 class Curation(Record):
-    """What fine-tunes changed, beyond documents, so that a retrain can do the same."""
+    """What fine-tunes changed, beyond documents and topics, so that a retrain can do the same."""
 
     # From a label as the corpus or seeds file spells it, to what it is now; None if removed.
     label_changes: dict[str, str | None] = {}
-    added_topics: tuple[int, ...] = ()
-    # By topic id.
-    added_keywords: dict[int, tuple[str, ...]] = {}
-    removed_keywords: dict[int, tuple[str, ...]] = {}
     # Digests, so that nothing of what was removed can be read here.
     removed_authors: tuple[str, ...] = ()
     removed_documents: tuple[str, ...] = ()
+
+
+class Assessment(Record):
+    """How a fine-tuned version compares with its base. JobResult describes each field."""
+
+    reason: str = ""
+    before: dict[str, float] = {}
+    after: dict[str, float] = {}
+    moved_share: float = 0.0
+    warnings: tuple[str, ...] = ()
 
 
 class Files(Record):
@@ -75,8 +104,9 @@ class ModelInfo(Record):
     history: tuple[dict[str, float], ...] = ()
     curation: Curation = Curation()
     parent_version: int | None = None
-    # The fine-tune job that built it.
+    # The fine-tune job that built it, and what that found.
     job_id: str | None = None
+    assessment: Assessment | None = None
 
     @property
     def labels(self) -> list[str]:
@@ -112,6 +142,9 @@ class Manifest(ModelInfo):
     @property
     def reference(self) -> str:
         return f"{self.model}@{self.version}"
+
+    def info(self) -> ModelInfo:
+        return ModelInfo(**{field: getattr(self, field) for field in ModelInfo.model_fields})
 
     @classmethod
     def parse(cls, data: bytes, reference: str) -> Self:

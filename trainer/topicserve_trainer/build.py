@@ -24,6 +24,7 @@ from topicserve_trainer.dataset import Dataset, build_dataset
 from topicserve_trainer.describe import describe_topics
 from topicserve_trainer.export import check_export, export_encoder
 from topicserve_trainer.fantom.model import Fantom
+from topicserve_trainer.guidance import Hints, guide
 from topicserve_trainer.loop import fit
 from topicserve_trainer.metrics import label_scores
 from topicserve_trainer.model import TopicModel
@@ -52,6 +53,7 @@ def build_draft(
     device: torch.device,
     progress: Progress,
     parent: Checkpoint | None = None,
+    hints: Hints = Hints(),  # noqa: B008
 ) -> Build:
     """Train, from `parent` if there is one, and write the draft's files under `folder`."""
     progress("Analysing the text", 0.0)
@@ -67,12 +69,18 @@ def build_draft(
 
     progress("Preparing the model", 0.25)
     torch.manual_seed(settings.random_seed)
+    dataset, guidance, warnings = guide(
+        dataset, hints, by_keywords=settings.kind == "fantom", random_seed=settings.random_seed
+    )
     model = model_class(dataset, settings)
+    model.warnings += warnings
     if parent:
         parent.load_into(model, dataset)
     warm = parent is not None
     model.start(dataset, warm=warm)
-    history = fit(model, dataset, warm=warm, device=device, progress=between(progress, 0.3, 0.85))
+    history = fit(
+        model, dataset, guidance, warm=warm, device=device, progress=between(progress, 0.3, 0.85)
+    )
 
     progress("Exporting and checking", 0.85)
     (bundle := folder / "bundle").mkdir()
@@ -127,7 +135,7 @@ def _assess(
         document_ids=[document.id for document in dataset.documents],
         authors=[document.authors for document in dataset.documents],
         features=dataset.features,
-        topics=weights.astype(np.float32),
+        topics=_within_labels(weights, info, dataset),
         describable=dataset.readable,
     )
     topics = describe_topics(dataset, word_log_probs, weights[dataset.training].mean(axis=0))
@@ -139,3 +147,13 @@ def _assess(
         "author_count": author_count,
     }
     return info.model_copy(update=found)
+
+
+def _within_labels(weights: Floats, info: ModelInfo, dataset: Dataset) -> Floats:
+    """Topic weights given each document's own labels, which outrank the model's guess at them."""
+    allowed = dataset.label_topics()
+    allowed[~allowed.any(axis=1)] = True
+    allowed[:, [topic.label is None for topic in info.topics]] = True
+    kept: Floats = weights * allowed
+    kept /= kept.sum(axis=1, keepdims=True)
+    return kept.astype(np.float32)

@@ -60,6 +60,12 @@ class Dataset:
     def vocabulary(self) -> Vocabulary:
         return self.analyzer.vocabulary
 
+    def label_topics(self) -> Mask:
+        """[documents, topics]: true for the topics of each document's labels."""
+        of_label = indicator([[t.label or ""] for t in self.topics], labels_of(self.topics))
+        found: Mask = (self.labels @ of_label.T).toarray() > 0
+        return found
+
     def topic_word_texts(self) -> list[str]:
         return [self.vocabulary.term(term_id) for term_id in self.topic_words.tolist()]
 

@@ -46,14 +46,15 @@ def describe_topics(dataset: Dataset, word_log_probs: Floats, shares: Floats) ->
 
 def name_topics(topics: Sequence[Topic]) -> list[Topic]:
     """A label's only topic is named after it, and others after their words. Names are unique."""
-    taken = {topic.name for topic in topics}
+    taken = {topic.name for topic in topics if topic.id}
     labels = [topic.label for topic in topics]
     named = []
     for topic in topics:
-        if not topic.name:
+        if not topic.id:
             base = ", ".join(_distinct([word for word, _ in topic.words])[:_NAMING_WORDS])
             if topic.label is not None:
                 base = topic.label if labels.count(topic.label) == 1 else f"{topic.label}: {base}"
+            base = topic.name or base
             candidates = (base, *(f"{base} ({n})" for n in range(2, len(topics) + 2)))
             taken.add(name := next(name for name in candidates if name not in taken))
             topic = topic.model_copy(update={"name": name})

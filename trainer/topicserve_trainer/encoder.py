@@ -61,8 +61,10 @@ class RowAdagrad(torch.optim.Optimizer):
             table = group["table"]
             if table.weight.grad is None:
                 continue
-            # Autograd forgets that it is coalesced. A sum of such gradients is coalesced too.
-            rows, gradient = table.weight.grad._indices()[0], table.weight.grad._values()
+            sparse = table.weight.grad
+            if (sparse._indices().diff() <= 0).any():  # Autograd forgets when it is coalesced.
+                sparse = sparse.coalesce()
+            rows, gradient = sparse._indices()[0], sparse._values()
             squares = table.squared_gradients[rows] + torch.linalg.vector_norm(gradient, dim=1) ** 2
             table.squared_gradients[rows] = squares
             gradient *= (-group["lr"] / (squares.sqrt() + group["damping"]))[:, None]

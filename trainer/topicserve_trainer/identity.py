@@ -13,17 +13,23 @@ from topicserve_core.manifest import Topic
 _SAME_TOPIC = 0.3
 
 
-def inherit_words(planned: Sequence[Topic], live: Sequence[Topic]) -> list[Topic]:
-    """Before training: start each planned topic from the words of a live one of its label."""
+def inherit_start(planned: Sequence[Topic], live: Sequence[Topic]) -> list[Topic]:
+    """Before training: give each planned topic the words of a live one of its label to start from.
+
+    Where fine-tunes edited that topic's keywords, the edits are made again, and they fix its id.
+    """
     waiting = defaultdict(list)
-    for topic in live:
+    for topic in sorted(live, key=lambda topic: not topic.keyword_edits):
         waiting[topic.label].append(topic)
-    return [
-        topic.model_copy(update={"words": waiting[topic.label].pop(0).words})
-        if waiting[topic.label]
-        else topic
-        for topic in planned
-    ]
+    topics = []
+    for topic in planned:
+        if waiting[topic.label]:
+            old = waiting[topic.label].pop(0)
+            fixed = {"id": old.id, "name": old.name} if old.keyword_edits else {}
+            topic = topic.model_copy(update={"words": old.words, **fixed})
+            topic = topic.with_keyword_edits(old.keyword_edits)
+        topics.append(topic)
+    return topics
 
 
 def inherit_ids(trained: Sequence[Topic], live: Sequence[Topic]) -> list[Topic]:

@@ -14,6 +14,7 @@ from topicserve_core.runtime import DeviceChoice
 from topicserve_trainer.batches import Batch, Batcher
 from topicserve_trainer.dataset import Dataset
 from topicserve_trainer.encoder import RowAdagrad
+from topicserve_trainer.guidance import Guidance
 from topicserve_trainer.model import Schedule, TopicModel
 from topicserve_trainer.progress import Progress
 
@@ -31,7 +32,13 @@ def choose_training_device(choice: DeviceChoice) -> torch.device:
 
 
 def fit(
-    model: TopicModel, dataset: Dataset, *, warm: bool, device: torch.device, progress: Progress
+    model: TopicModel,
+    dataset: Dataset,
+    guidance: Guidance,
+    *,
+    warm: bool,
+    device: torch.device,
+    progress: Progress,
 ) -> list[dict[str, float]]:
     """Train, and leave the best weights on the CPU. Returns the losses at each validation."""
     schedule = _schedule(model, dataset, warm)
@@ -43,7 +50,7 @@ def fit(
     )
     held_out = batcher.batch(dataset.held_out[:_VALIDATED_DOCUMENTS])
     stopping = _EarlyStopping(model, schedule.patience, len(held_out.rows))
-    steps = _steps(model, schedule, batches)
+    steps = _steps(model, schedule, batches, guidance)
     interval = math.ceil(schedule.steps / schedule.validations)
     history = []
     for done in range(0, schedule.steps, interval):
@@ -77,13 +84,16 @@ def _schedule(model: TopicModel, dataset: Dataset, warm: bool) -> Schedule:
     return schedule
 
 
-def _steps(model: TopicModel, schedule: Schedule, batches: Iterator[Batch]) -> Iterator[float]:
+def _steps(
+    model: TopicModel, schedule: Schedule, batches: Iterator[Batch], guidance: Guidance
+) -> Iterator[float]:
     """Take one step for each loss that is asked for."""
     optimizers = _optimizers(model, schedule)
     rates = [_rate_schedule(optimizer, schedule) for optimizer in optimizers]
     limit = math.inf
     for step, batch in enumerate(islice(batches, schedule.steps), start=1):
-        loss = torch.stack(list(model.losses(batch).values())).sum()
+        guided = guidance.losses(model.encoder, batch.rows.device)
+        loss = torch.stack([*model.losses(batch).values(), *guided]).sum()
         value = loss.item()
         if not abs(value) < limit:
             raise NotReady(

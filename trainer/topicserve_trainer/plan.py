@@ -5,14 +5,13 @@ from collections.abc import Sequence
 
 from topicserve_core.corpus import Document
 from topicserve_core.errors import InvalidInput
-from topicserve_core.manifest import Topic
+from topicserve_core.manifest import MAX_TOPICS, Topic
 from topicserve_trainer.settings import TrainSettings
 
 # With authors, a label gets a topic for each this many documents, so that an author's interests
 # say more than the name of their field.
 _DOCUMENTS_PER_TOPIC = 1_000
 _MOST_PER_LABEL = 6
-_MOST_LABELS = 2_000
 
 
 def plan_topics(
@@ -30,9 +29,9 @@ def plan_topics(
     taken = {topic.label for topic in seeded}
     counts = dict.fromkeys(sorted(set(sizes) - taken), 1)
     least = len(seeded) + len(counts)
-    if least > _MOST_LABELS:
+    if least > MAX_TOPICS:
         raise InvalidInput(
-            f"The corpus has {least:,} distinct labels, and a model takes {_MOST_LABELS:,} at "
+            f"The corpus has {least:,} distinct labels, and a model takes {MAX_TOPICS:,} at "
             "most. Check the labels field, or pass --ignore-labels."
         )
     splits_labels = settings.kind == "fantom" and bool(counts)

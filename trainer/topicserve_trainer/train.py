@@ -7,18 +7,17 @@ from pathlib import Path
 
 from topicserve_core.corpus import Document
 from topicserve_core.errors import InvalidInput
-from topicserve_core.manifest import Manifest, Topic
+from topicserve_core.manifest import Curation, Manifest, Topic
 from topicserve_core.runtime import DeviceChoice
-from topicserve_core.store.segments import StoredDocument
 from topicserve_core.store.store import Store
 from topicserve_trainer.build import build_draft
+from topicserve_trainer.curation import carry_documents, carry_topics
 from topicserve_trainer.describe import name_topics
-from topicserve_trainer.identity import inherit_ids, inherit_words
+from topicserve_trainer.identity import inherit_ids, inherit_start
 from topicserve_trainer.loop import choose_training_device
 from topicserve_trainer.plan import plan_topics
 from topicserve_trainer.progress import Progress, silent
 from topicserve_trainer.settings import TrainSettings
-from topicserve_trainer.split import choose_held_out, held_out_share, text_digest
 
 
 @dataclass(frozen=True)
@@ -49,8 +48,13 @@ def train(
     live = store.manifest(name) if store.aliases(name).live else None
     live_topics = live.topics if live else ()
     progress("Reading the corpus", 0.0)
-    documents = _stored(list(corpus), settings, store.documents(live) if live else [])
-    topics = inherit_words(plan_topics(documents, seeded, settings, live_topics), live_topics)
+    given = [replace(d, labels=()) if settings.ignore_labels else d for d in corpus]
+    if not given:
+        raise InvalidInput("The corpus has no documents.")
+    curation = live.curation if live else Curation()
+    documents = carry_documents(given, store.documents(live) if live else [], curation)
+    seeded = carry_topics(seeded, live) if live else seeded
+    topics = inherit_start(plan_topics(documents, seeded, settings, live_topics), live_topics)
 
     with tempfile.TemporaryDirectory(prefix="topicserve-") as folder:
         build = build_draft(
@@ -58,23 +62,8 @@ def train(
         )
         progress("Publishing", 0.97)
         named = name_topics(inherit_ids(build.draft.info.topics, live_topics))
-        lineage = {"topics": tuple(named), "parent_version": live and live.version}
-        info = build.draft.info.model_copy(update=lineage)
+        lineage = {"parent_version": live and live.version, "curation": curation}
+        info = build.draft.info.model_copy(update={"topics": tuple(named), **lineage})
         manifest = store.publish(name, replace(build.draft, info=info))
     is_live = store.release(manifest, promote=promote)
     return Trained(manifest, is_live, training_device.type, build.warnings)
-
-
-def _stored(
-    corpus: list[Document], settings: TrainSettings, earlier: list[StoredDocument]
-) -> list[StoredDocument]:
-    if not corpus:
-        raise InvalidInput("The corpus has no documents.")
-    if settings.ignore_labels:
-        corpus = [replace(document, labels=()) for document in corpus]
-    decided = {text_digest(document.text): document.held_out for document in earlier}
-    held_out = choose_held_out(corpus, held_out_share(len(corpus)), decided)
-    return [
-        StoredDocument(d.id, d.text, d.labels, d.authors, held_out=held)
-        for d, held in zip(corpus, held_out, strict=True)
-    ]

@@ -105,7 +105,8 @@ class Store:
                 for topic in draft.info.topics
             )
             manifest = Manifest(
-                **dict(draft.info) | files | {"topics": topics},
+                **dict(draft.info.model_copy(update={"topics": topics})),
+                **files,
                 model=name,
                 version=max(versions, default=0) + 1,
                 created=datetime.now(UTC),

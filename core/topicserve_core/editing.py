@@ -1,0 +1,224 @@
+"""Applies a fine-tune's edits to a version's topics.
+
+The server does this to check a request at once, and the worker does it again for real.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from topicserve_core.analysis.vocabulary import is_wordlike
+from topicserve_core.corpus import Document, clean_name
+from topicserve_core.edits import Edits, TopicKeywords
+from topicserve_core.errors import InvalidInput, NotFound, NotReady, near_matches, quoted
+from topicserve_core.manifest import MAX_TOPICS, KeywordAction, Manifest, Topic, labels_of
+
+_MAX_NAME_LENGTH = 200
+_MAX_KEYWORD_WORDS = 6
+
+
+@dataclass(frozen=True)
+class EditedTopics:
+    topics: list[Topic]
+    # What became of each label that is gone: its new name, or None.
+    label_changes: dict[str, str | None]
+    # From the id of each merged topic to the id of the one that it joined.
+    merged: dict[int, int]
+    # The ids of the topics whose documents the edits are meant to move.
+    touched: set[int]
+
+
+def check_edits(manifest: Manifest, edits: Edits, documents: Sequence[Document]) -> None:
+    """Raise whatever can be known to be wrong without reading the stored documents."""
+    if edits == Edits() and not documents:
+        raise InvalidInput("The request has no edits. Give keywords, topics or documents.")
+    if not manifest.checkpoint:
+        raise NotReady(
+            f"{manifest.reference} was trained with --keep-no-documents, so it cannot be "
+            "fine-tuned. Train it again without that flag.",
+            field="model",
+        )
+    ids = set()
+    for index, document in enumerate(documents):
+        field = f"documents[{index}]"
+        if not is_wordlike(document.text):
+            raise InvalidInput(f"{field} has no words.", field=f"{field}.text")
+        if document.id in ids:
+            raise InvalidInput(
+                f"{field} repeats the id {quoted(document.id)}.", field=f"{field}.id"
+            )
+        ids |= {document.id} - {""}
+        for label in document.labels:
+            _name(label, f"{field}.labels")
+    edit_topics(manifest, edits, documents)
+
+
+def edit_topics(manifest: Manifest, edits: Edits, documents: Sequence[Document]) -> EditedTopics:
+    editor = _Editor(manifest)
+    editor.add(edits.add_topics)
+    editor.change_keywords("remove", edits.remove_keywords, "remove_keywords")
+    editor.change_keywords("ban", edits.ban_keywords, "ban_keywords")
+    editor.change_keywords("add", edits.add_keywords, "add_keywords")
+    editor.remove(edits.remove_topics)
+    editor.merge(edits.merge_topics)
+    editor.rename(edits.rename_topics)
+    editor.learn_labels(documents)
+    return editor.finish()
+
+
+def current_label(label: str, labels: Sequence[str], changes: dict[str, str | None]) -> str:
+    """What a new document's label means: callers may still use a name that has been changed."""
+    return label if label in labels else changes.get(label) or label
+
+
+class _Editor:
+    """Topics are keyed by their position: the manifest's first, then the added ones."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self._topics = dict(enumerate(manifest.topics))
+        self._added: dict[str, int] = {}
+        self._keyword_actions: dict[tuple[int, str], KeywordAction] = {}
+        self._label_changes: dict[str, str | None] = {}
+        self._merged: dict[int, int] = {}
+        self._touched: set[int] = set()
+
+    def add(self, groups: TopicKeywords) -> None:
+        for index, (given, _) in enumerate(groups):
+            name = _name(given, field := f"add_topics[{index}].topic")
+            if any(name in (topic.name, topic.label) for topic in self._topics.values()):
+                raise InvalidInput(
+                    f"There is already a topic or label {quoted(name)}. Use add_keywords for it.",
+                    field=field,
+                )
+            self._added[name] = key = len(self._topics)
+            self._topics[key] = Topic(name=name, label=name, added=True)
+        self.change_keywords("add", groups, "add_topics")
+
+    def change_keywords(self, action: KeywordAction, groups: TopicKeywords, name: str) -> None:
+        for index, (reference, keywords) in enumerate(groups):
+            key = self._find(reference, f"{name}[{index}].topic")
+            field = f"{name}[{index}].keywords"
+            for keyword in _keywords(keywords, field):
+                topic = self._topics[key]
+                if self._keyword_actions.setdefault((key, keyword.lower()), action) != action:
+                    raise InvalidInput(
+                        f"The request changes {quoted(keyword)} in two ways.", field=field
+                    )
+                present = (*topic.keywords, *topic.banned_keywords)
+                known = [word.lower() for word in (*present, *topic.keyword_edits)]
+                if action == "remove" and keyword.lower() not in known:
+                    raise NotFound(
+                        f"{quoted(topic.name)} has no keyword {quoted(keyword)}. To keep a word "
+                        "out of a topic, ban it.",
+                        field=field,
+                        suggestions=near_matches(keyword, present),
+                    )
+                self._topics[key] = topic.with_keyword_edits({keyword: action})
+            self._touched.add(key)
+
+    def remove(self, references: Sequence[str]) -> None:
+        for index, reference in enumerate(references):
+            self._drop(self._find(reference, f"remove_topics[{index}]"), successor=None)
+
+    def merge(self, pairs: Sequence[tuple[str, str]]) -> None:
+        for index, (source, target) in enumerate(pairs):
+            key = self._find(source, f"merge_topics[{index}].topic")
+            into = self._find(target, field := f"merge_topics[{index}].into")
+            if key == into or into in self._added.values() or key in self._merged.values():
+                raise InvalidInput(
+                    "A topic can be merged only into another that the model has, and that stays.",
+                    field=field,
+                )
+            moved: dict[str, KeywordAction] = dict.fromkeys(self._topics[key].keywords, "add")
+            self._topics[into] = self._topics[into].with_keyword_edits(moved)
+            self._merged[key] = into
+            self._touched.add(into)
+            self._drop(key, successor=self._topics[into].label)
+
+    def rename(self, pairs: Sequence[tuple[str, str]]) -> None:
+        labels: dict[str | None, str] = {}
+        names = {}
+        for index, (reference, new_name) in enumerate(pairs):
+            key = self._find(reference, f"rename_topics[{index}].topic")
+            names[key] = _name(new_name, f"rename_topics[{index}].new_name")
+            if self._topics[key].label == self._topics[key].name:
+                labels[self._topics[key].label] = names[key]
+        label_count = len(labels_of(self._topics.values()))
+        for key, topic in self._topics.items():
+            label = labels.get(topic.label, topic.label)
+            update = {"name": names.get(key, topic.name), "label": label}
+            self._topics[key] = topic.model_copy(update=update)
+        topics = self._topics.values()
+        if len({t.name for t in topics}) < len(topics) or len(labels_of(topics)) < label_count:
+            raise InvalidInput(
+                "A new name is already a topic's or a label's. To join two, use merge_topics.",
+                field="rename_topics",
+            )
+        renamed = {old: new for old, new in labels.items() if old is not None and old != new}
+        self._label_changes = then(self._label_changes, {**renamed})
+
+    def learn_labels(self, documents: Sequence[Document]) -> None:
+        """A new label goes to the unlabelled topic of that name, or else to a new topic."""
+        labels = labels_of(self._topics.values())
+        changes = then(self._manifest.curation.label_changes, self._label_changes)
+        named = {t.name: key for key, t in self._topics.items() if t.label is None}
+        given = dict.fromkeys(label for document in documents for label in document.labels)
+        for label in given:
+            if current_label(label, labels, changes) not in labels:
+                key = named.get(label, -1 - len(self._topics))
+                topic = self._topics.get(key, Topic())
+                self._topics[key] = topic.model_copy(update={"label": label})
+
+    def finish(self) -> EditedTopics:
+        if not 2 <= len(self._topics) <= MAX_TOPICS:
+            raise InvalidInput(
+                f"The edits would leave {len(self._topics):,} topics, and a model has from 2 to "
+                f"{MAX_TOPICS:,}."
+            )
+        ids = {key: topic.id for key, topic in enumerate(self._manifest.topics)}
+        return EditedTopics(
+            topics=list(self._topics.values()),
+            label_changes=self._label_changes,
+            merged={ids[key]: ids[into] for key, into in self._merged.items() if key in ids},
+            touched={ids[key] for key in self._touched if key in ids},
+        )
+
+    def _find(self, reference: str, field: str) -> int:
+        key = self._added.get(clean_name(reference))
+        if key is None:
+            key = self._manifest.topic_index(reference, field=field)
+        if key not in self._topics:
+            raise InvalidInput(
+                f"{quoted(reference)} is removed or merged by this same request.", field=field
+            )
+        return key
+
+    def _drop(self, key: int, successor: str | None) -> None:
+        label = self._topics.pop(key).label
+        self._touched.add(key)
+        if label is not None and label not in labels_of(self._topics.values()):
+            self._label_changes[label] = successor
+
+
+def then(first: dict[str, str | None], second: dict[str, str | None]) -> dict[str, str | None]:
+    """The label changes that making `first` and then `second` comes to."""
+    return second | {old: new and second.get(new, new) for old, new in first.items()}
+
+
+def _name(text: str, field: str) -> str:
+    if not 0 < len(name := clean_name(text)) <= _MAX_NAME_LENGTH:
+        raise InvalidInput(f"{field} must have 1 to {_MAX_NAME_LENGTH} characters.", field=field)
+    return name
+
+
+def _keywords(texts: Sequence[str], field: str) -> Iterator[str]:
+    if not texts:
+        raise InvalidInput(f"{field} is empty. Give at least one keyword.", field=field)
+    for text in texts:
+        words = _name(text, field).split()
+        if len(words) > _MAX_KEYWORD_WORDS or not is_wordlike(text):
+            raise InvalidInput(
+                f"{quoted(text)} is not a word, or a phrase of up to {_MAX_KEYWORD_WORDS} words.",
+                field=field,
+            )
+        yield " ".join(words)

@@ -1,0 +1,135 @@
+"""Applies corrections to stored documents, and repeats earlier fine-tunes' edits in a retrain."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+from topicserve_core.authors.names import author_id
+from topicserve_core.corpus import Document, clean_names
+from topicserve_core.errors import NotFound, quoted
+from topicserve_core.manifest import NEW_TOPIC, Curation, Manifest, Topic
+from topicserve_core.store.segments import StoredDocument
+from topicserve_trainer.split import choose_held_out, held_out_share, text_digest
+
+# A smaller request is all trained on, so that each of its documents gets its label.
+_LEAST_TO_HOLD_OUT = 50
+
+
+def correct(
+    stored: Sequence[StoredDocument], given: Sequence[Document]
+) -> tuple[list[StoredDocument], list[int]]:
+    """The documents with a fine-tune's put in, and the rows that those are in.
+
+    One that has a stored document's id, or no id and its text, takes its place, and keeps its
+    labels and authors where it gives none. Other copies of the text take its labels.
+    """
+    if not given:
+        return list(stored), []
+    documents = list(stored)
+    rows_of: defaultdict[str | bytes, list[int]] = defaultdict(list)
+    for row, document in enumerate(stored):
+        rows_of[text_digest(document.text)].append(row)
+        rows_of[document.id].append(row)
+    digests = [text_digest(document.text) for document in given]
+    held_out = [False] * len(given)
+    if len(given) >= _LEAST_TO_HOLD_OUT:
+        matches = {h: rows_of[h] + rows_of[d.id] for h, d in zip(digests, given, strict=True)}
+        decided = {digest: stored[rows[0]].held_out for digest, rows in matches.items() if rows}
+        held_out = choose_held_out(given, held_out_share(len(given)), decided)
+
+    fresh = set()
+    for new, digest, held in zip(given, digests, held_out, strict=True):
+        if not (own := rows_of[new.id or digest]):
+            own = [len(documents)]
+            rows_of[digest] += own
+            documents.append(StoredDocument(new.id or f"text-{digest.hex()}", new.text))
+        for row in (rows := {*own, *rows_of[digest]}):
+            old = documents[row]
+            text, authors = (new.text, new.authors) if row in own else (old.text, ())
+            labels, authors = new.labels or old.labels, authors or old.authors
+            documents[row] = StoredDocument(old.id, text, labels, authors, held, correction=True)
+        fresh |= rows
+    return documents, sorted(fresh)
+
+
+def without_documents(
+    stored: Sequence[StoredDocument], ids: Sequence[str]
+) -> tuple[list[StoredDocument], list[str]]:
+    """The documents that stay, and the digests of the texts that go."""
+    known, unwanted = {document.id for document in stored}, set(ids)
+    for index, document_id in enumerate(ids):
+        if document_id not in known:
+            raise NotFound(
+                f"No stored document has the id {quoted(document_id)}.",
+                field=f"remove_documents[{index}]",
+            )
+    removed = [text_digest(d.text).hex() for d in stored if d.id in unwanted]
+    return [document for document in stored if document.id not in unwanted], removed
+
+
+def amend(
+    documents: Iterable[StoredDocument],
+    label_changes: Mapping[str, str | None],
+    removed_authors: Collection[str],
+) -> list[StoredDocument]:
+    """With labels as they are now called, and without the removed authors."""
+    removed = set(removed_authors)
+    is_removed = cache(lambda author: author_id(author) in removed)
+    amended = []
+    for document in documents:
+        if not label_changes.keys().isdisjoint(document.labels):
+            labels = (label_changes.get(label, label) or "" for label in document.labels)
+            document = replace(document, labels=clean_names(labels))
+        if removed and any(map(is_removed, document.authors)):
+            authors = tuple(author for author in document.authors if not is_removed(author))
+            document = replace(document, authors=authors)
+        amended.append(document)
+    return amended
+
+
+def carry_documents(
+    corpus: Sequence[Document], earlier: Sequence[StoredDocument], curation: Curation
+) -> list[StoredDocument]:
+    """A new corpus, as the fine-tunes of the live version would have left it.
+
+    `earlier` are that version's documents. They are matched by text, since ids may be reused.
+    """
+    known = [(text_digest(document.text), document) for document in earlier]
+    decided = {digest: document.held_out for digest, document in known}
+    held_out = choose_held_out(corpus, held_out_share(len(corpus)), decided)
+    documents = [
+        StoredDocument(d.id, d.text, d.labels, d.authors, held)
+        for d, held in zip(corpus, held_out, strict=True)
+    ]
+    documents = amend(documents, curation.label_changes, curation.removed_authors)
+    corrections = [(digest, document) for digest, document in known if document.correction]
+    if not (corrections or curation.removed_documents):
+        return documents
+
+    digests = [text_digest(document.text) for document in documents]
+    dropped = {*map(bytes.fromhex, curation.removed_documents), *dict(corrections)}
+    kept = [d for digest, d in zip(digests, documents, strict=True) if digest not in dropped]
+    copies = dict(zip(digests, documents, strict=True))
+    for digest, document in corrections:
+        # A correction that gave no labels or authors takes those that the corpus now has.
+        copy = copies.get(digest, document)
+        labels, authors = document.labels or copy.labels, document.authors or copy.authors
+        kept.append(replace(document, labels=labels, authors=authors))
+    return kept
+
+
+def carry_topics(seeded: Sequence[Topic], live: Manifest) -> list[Topic]:
+    """A seeds file's topics as they are now called, and the topics that fine-tunes added."""
+    topics: dict[str, Topic] = {}
+    for topic in seeded:
+        label = live.curation.label_changes.get(topic.name, topic.name)
+        if label in topics:  # Merged.
+            keywords = clean_names([*topics[label].keywords, *topic.keywords])
+            topics[label] = topics[label].model_copy(update={"keywords": keywords})
+        elif label is not None:
+            topics[label] = topic.model_copy(update={"name": label, "label": label})
+    for topic in live.topics:
+        if topic.added and topic.label is not None:
+            topics.setdefault(topic.label, topic.model_copy(update={"id": NEW_TOPIC}))
+    return list(topics.values())
