@@ -11,7 +11,8 @@ from topicserve_core.corpus import read_corpus
 from topicserve_core.errors import InvalidInput
 from topicserve_core.store.references import check_name
 from topicserve_core.store.store import Store
-from topicserve_trainer.settings import Backbone, Kind, Preset, TrainSettings
+from topicserve_trainer.seeds import read_seeds
+from topicserve_trainer.settings import Backbone, Kind, Preset, Temperature, TrainSettings
 
 
 def train(
@@ -20,9 +21,12 @@ def train(
     *,
     name: str,
     store: StoreOption = DEFAULT_STORE,
-    model: Kind = "fantom",
+    seeds: Path | None = None,
+    model: Kind | None = None,
     backbone: Backbone = "dvae",
+    embeddings: Path | None = None,
     preset: Preset = "default",
+    temperature: Temperature = "fixed",
     topics: int | None = None,
     unlabelled_topics: int | None = None,
     ignore_labels: bool = False,
@@ -43,12 +47,20 @@ def train(
         "authors".
     name
         The model's name. Training it again makes its next version, with the same topic ids.
+    seeds
+        A YAML file with a line for each topic, like `Sports: [football, world cup]`.
     model
-        fantom follows labels and authors; s2vntm follows seed keywords too.
+        fantom follows labels and authors; s2vntm follows seed keywords too. The default is s2vntm
+        with --seeds, and otherwise fantom.
     backbone
         FANToM's underlying topic model.
+    embeddings
+        Word vectors in GloVe's text format, for the etm and ecrtm backbones. Without them, vectors
+        are trained on the corpus.
     preset
         paper uses the paper's architecture and settings, which are slower and less accurate.
+    temperature
+        Whether S2vNTM's temperature is fixed, learned, or learned for each topic.
     topics
         How many topics in all. By default it follows from the labels and the corpus's size.
     unlabelled_topics
@@ -71,9 +83,11 @@ def train(
     check_name(name)
     try:
         settings = TrainSettings(
-            kind=model,
+            kind=model or ("s2vntm" if seeds else "fantom"),
             backbone=backbone,
+            embeddings=str(embeddings) if embeddings else None,
             preset=preset,
+            temperature=temperature,
             topics=topics,
             unlabelled_topics=unlabelled_topics,
             ignore_labels=ignore_labels,
@@ -87,6 +101,7 @@ def train(
         problem = error.errors()[0]
         flag = str(problem["loc"][0]).replace("_", "-")
         raise InvalidInput(f"--{flag} {problem['input']}: {problem['msg']}.") from None
+    seeded = read_seeds(seeds) if seeds else []
     documents = list(read_corpus(corpus))
 
     # Imported late, so that --help and a bad file need not wait for torch.
@@ -98,6 +113,7 @@ def train(
             name,
             Store(store, create=True),
             settings,
+            seeded=seeded,
             promote=promote,
             device=device,
             progress=progress,

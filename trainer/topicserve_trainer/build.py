@@ -23,15 +23,16 @@ from topicserve_trainer.checkpoint import Checkpoint, save_checkpoint
 from topicserve_trainer.dataset import Dataset, build_dataset
 from topicserve_trainer.describe import describe_topics
 from topicserve_trainer.export import check_export, export_encoder
-from topicserve_trainer.fantom.model import Fantom
+from topicserve_trainer.fantom.backbones import BACKBONES
 from topicserve_trainer.guidance import Hints, guide
 from topicserve_trainer.loop import fit
 from topicserve_trainer.metrics import label_scores
 from topicserve_trainer.model import TopicModel
 from topicserve_trainer.progress import Progress, between
+from topicserve_trainer.s2vntm.model import S2vntm
 from topicserve_trainer.settings import Kind, TrainSettings
 
-_MODELS: dict[Kind, type[TopicModel]] = {"fantom": Fantom}
+_MODELS: dict[Kind, type[TopicModel]] = {"s2vntm": S2vntm}
 _LIBRARIES = ("topicserve", "torch", "onnx", "spacy", "numpy")
 
 
@@ -57,7 +58,7 @@ def build_draft(
 ) -> Build:
     """Train, from `parent` if there is one, and write the draft's files under `folder`."""
     progress("Analysing the text", 0.0)
-    model_class = _MODELS[settings.kind]
+    model_class = _MODELS.get(settings.kind) or BACKBONES[settings.backbone]
     rules = parent.names.tokenizer if parent else TokenizerRules.of_language(settings.language)
     dataset = build_dataset(
         documents,
@@ -86,6 +87,7 @@ def build_draft(
     (bundle := folder / "bundle").mkdir()
     dataset.analyzer.save(bundle)
     export_encoder(model.encoder, dataset, bundle)
+    model.write_extras(dataset, bundle)
     info = ModelInfo(
         kind=settings.kind,
         language=settings.language,

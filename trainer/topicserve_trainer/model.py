@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from torch import Tensor, nn
@@ -65,6 +66,9 @@ class TopicModel(nn.Module, ABC):
         Outside training mode it samples nothing, so that validations can be compared.
         """
 
+    def finish(self) -> None:
+        """Called once training is over, before the export."""
+
     @abstractmethod
     def word_log_probs(self) -> Tensor:
         """[topics, topic words]"""
@@ -76,3 +80,6 @@ class TopicModel(nn.Module, ABC):
         A fine-tune uses them to carry each weight to its new place. Entries of TermTables need
         only be listed if their width is an axis too.
         """
+
+    def write_extras(self, dataset: Dataset, bundle: Path) -> None:
+        """Add any files of its own to the version's bundle."""

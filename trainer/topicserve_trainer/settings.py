@@ -1,14 +1,29 @@
 """What the user chooses when training. Each part of a model owns its finer settings."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from topicserve_core.errors import InvalidInput
 from topicserve_core.record import Record
 
 Kind = Literal["fantom", "s2vntm"]
-Backbone = Literal["dvae"]
+Backbone = Literal["dvae", "etm", "ecrtm", "scholar"]
 Preset = Literal["default", "paper"]
+Temperature = Literal["fixed", "learned", "per-topic"]
+# The parts of S2vNTM that an ablation can leave out.
+Part = Literal[
+    "keyword-loss",
+    "negative-sampling",
+    "temperature",
+    "seeded-start",
+    "self-training",
+    "topic-sizes",
+    "keyword-trust",
+    "phrases",
+    "stems",
+    "lead-boost",
+]
 
 
 class TrainSettings(Record):
@@ -17,6 +32,8 @@ class TrainSettings(Record):
     kind: Kind = "fantom"
     backbone: Backbone = "dvae"
     preset: Preset = "default"
+    # The path of a GloVe-format file for ETM and ECRTM. Only the first training reads it.
+    embeddings: str | None = None
     # All topics, and how many of them have no label or seeds.
     topics: Annotated[int, Field(ge=2, le=2_000)] | None = None
     unlabelled_topics: Annotated[int, Field(ge=0, le=2_000)] | None = None
@@ -26,3 +43,12 @@ class TrainSettings(Record):
     learning_rate: Annotated[float, Field(gt=0, lt=1e30)] | None = None
     random_seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     keep_documents: bool = True
+    # S2vNTM only.
+    temperature: Temperature = "fixed"
+    without: tuple[Part, ...] = ()
+
+    @model_validator(mode="after")
+    def _check_embeddings(self) -> Self:
+        if self.embeddings and (self.kind != "fantom" or self.backbone not in ("etm", "ecrtm")):
+            raise InvalidInput("--embeddings needs --backbone etm or ecrtm.", field="embeddings")
+        return self

@@ -35,6 +35,15 @@ def cluster(dataset: Dataset, allowed: Mask, random: np.random.Generator) -> tup
     return rows, assigned
 
 
+def topic_log_probs(counts: csr_array, assigned: Ints, topic_count: int) -> Floats:
+    """[topics, columns]: each topic's counts, smoothed towards those of the whole corpus."""
+    totals = topic_totals(counts, assigned, np.ones(len(assigned)), topic_count)
+    background = (totals.sum(axis=0) + 1) / (totals.sum() + totals.shape[1])
+    smoothed = totals + 0.05 * (totals.sum(axis=1, keepdims=True) + 1) * background
+    log_probs: Floats = np.log(smoothed / smoothed.sum(axis=1, keepdims=True))
+    return log_probs
+
+
 def topic_totals(matrix: csr_array, assigned: Ints, weights: Floats, topic_count: int) -> Floats:
     """[topics, columns]: the weighted sum of each topic's rows."""
     places = (assigned, np.arange(len(assigned)))

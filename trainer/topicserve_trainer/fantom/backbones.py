@@ -1,0 +1,15 @@
+"""The topic models that FANToM can align."""
+
+from topicserve_trainer.fantom.dvae import Dvae
+from topicserve_trainer.fantom.ecrtm import Ecrtm
+from topicserve_trainer.fantom.etm import Etm
+from topicserve_trainer.fantom.model import Fantom
+from topicserve_trainer.fantom.scholar import Scholar
+from topicserve_trainer.settings import Backbone
+
+BACKBONES: dict[Backbone, type[Fantom]] = {
+    "dvae": Dvae,
+    "etm": Etm,
+    "ecrtm": Ecrtm,
+    "scholar": Scholar,
+}

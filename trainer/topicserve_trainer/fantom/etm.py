@@ -1,0 +1,83 @@
+"""The embedded topic model (Dieng et al., 2020): topics, words and authors share one space."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from topicserve_trainer.dataset import Dataset
+from topicserve_trainer.fantom.model import Fantom
+from topicserve_trainer.fantom.space import SharedSpace
+from topicserve_trainer.fantom.word_vectors import first_word_vectors, placed_among
+from topicserve_trainer.model import Axes
+from topicserve_trainer.settings import TrainSettings
+
+_RIDGE = 1e-3
+# Where an item that a fine-tune adds starts: as unlikely as a rare one.
+_RARE = -12.0
+
+
+class Etm(Fantom):
+    """An item's logit is its overall frequency, plus its vector's product with the topic's.
+
+    Word vectors start with entries of about 1, so that Adam's steps refine them and no more.
+    """
+
+    def __init__(self, dataset: Dataset, settings: TrainSettings) -> None:
+        super().__init__(dataset, settings)
+        size = self.recipe.embedding_size
+        words, authors = len(dataset.topic_words), len(dataset.author_ids)
+        self.topic_vectors = nn.Parameter(0.1 * torch.randn(len(dataset.topics), size))
+        self.word_vectors = nn.Parameter(torch.zeros(words, size))
+        self.author_vectors = nn.Parameter(0.1 * torch.randn(authors, size))
+        self.word_frequencies = nn.Parameter(torch.full((words,), _RARE))
+        self.author_frequencies = nn.Parameter(torch.full((authors,), _RARE))
+        self._scale: float = size**-0.5
+
+    def word_logits(self) -> Tensor:
+        return self._scale * self.topic_vectors @ self.word_vectors.T + self.word_frequencies
+
+    def author_logits(self) -> Tensor:
+        return self._scale * self.topic_vectors @ self.author_vectors.T + self.author_frequencies
+
+    @torch.no_grad()
+    def start(self, dataset: Dataset, *, warm: bool) -> None:
+        vectors = (self.word_vectors * self._scale).numpy()
+        if not warm:
+            vectors = first_word_vectors(dataset, self.settings, self.recipe.embedding_size)
+        self.word_vectors.copy_(torch.as_tensor(placed_among(dataset, vectors)) / self._scale)
+        super().start(dataset, warm=warm)
+
+    def start_topics(self, word_log_probs: Tensor, author_log_probs: Tensor) -> None:
+        self.word_frequencies.copy_(word_log_probs.mean(dim=0))
+        self.author_frequencies.copy_(author_log_probs.mean(dim=0))
+        lifts = (word_log_probs - self.word_frequencies).T / self._scale
+        self.topic_vectors.copy_(_least_squares(self.word_vectors, lifts).T)
+        lifts = (author_log_probs - self.author_frequencies) / self._scale
+        self.author_vectors.copy_(_least_squares(self.topic_vectors, lifts).T)
+
+    def axes(self) -> Axes:
+        return super().axes() | {
+            "topic_vectors": ("topics",),
+            "word_vectors": ("topic_words",),
+            "word_frequencies": ("topic_words",),
+            "author_vectors": ("authors",),
+            "author_frequencies": ("authors",),
+        }
+
+    def write_extras(self, dataset: Dataset, bundle: Path) -> None:
+        SharedSpace(
+            words=dataset.topic_word_texts(),
+            author_ids=dataset.author_ids,
+            topic_vectors=self.topic_vectors.numpy(force=True),
+            word_vectors=self.word_vectors.numpy(force=True),
+            author_vectors=self.author_vectors.numpy(force=True),
+        ).write(bundle)
+
+
+def _least_squares(inputs: Tensor, outputs: Tensor) -> Tensor:
+    """The smallest x for which inputs @ x is close to outputs."""
+    gram = inputs.T @ inputs
+    ridge = (_RIDGE * gram.trace() + 1e-6) * torch.eye(len(gram))
+    solution: Tensor = torch.linalg.solve(gram + ridge, inputs.T @ outputs)
+    return solution

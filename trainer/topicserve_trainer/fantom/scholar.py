@@ -1,0 +1,27 @@
+"""SCHOLAR (Card et al., 2018), as in FANToM's appendix A: a classifier on the topic weights.
+
+The original also feeds the labels to the encoder. A served model has none to feed it.
+"""
+
+from torch import Tensor, nn
+
+from topicserve_trainer.batches import Batch
+from topicserve_trainer.dataset import Dataset
+from topicserve_trainer.fantom.dvae import Dvae
+from topicserve_trainer.fantom.losses import alignment_loss
+from topicserve_trainer.model import Axes
+from topicserve_trainer.settings import TrainSettings
+
+
+class Scholar(Dvae):
+    def __init__(self, dataset: Dataset, settings: TrainSettings) -> None:
+        super().__init__(dataset, settings)
+        # [topics, groups]. Each topic starts out voting for its own label.
+        self.classifier = nn.Parameter(self.membership.clone())
+
+    def backbone_losses(self, batch: Batch, topic_logits: Tensor) -> dict[str, Tensor]:
+        label_logits = topic_logits.softmax(dim=1) @ self.classifier[:, : batch.labels.shape[1]]
+        return {"classifier": alignment_loss(label_logits, batch.labels, margin=0)}
+
+    def axes(self) -> Axes:
+        return super().axes() | {"classifier": ("topics", "groups")}

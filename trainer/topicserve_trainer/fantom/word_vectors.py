@@ -1,0 +1,71 @@
+"""The vectors that ETM's words start from: a GloVe-format file's, or the corpus's own."""
+
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from topicserve_core.arrays import Floats
+from topicserve_core.errors import InvalidInput
+from topicserve_trainer.dataset import Dataset
+from topicserve_trainer.embeddings import extend_embeddings, train_embeddings, unit_rows
+from topicserve_trainer.settings import TrainSettings
+
+_FORMAT = "Each line should be a word and then its numbers, with spaces between."
+
+
+def first_word_vectors(dataset: Dataset, settings: TrainSettings, size: int) -> Floats:
+    """[topic words, size], of unit length; zeros for a word that the file lacks.
+
+    The size is the same whatever the file's, so a fine-tune can build the model without it.
+    """
+    if settings.embeddings is None:
+        return train_embeddings(_features(dataset), size, settings.random_seed)
+    vectors = read_glove(Path(settings.embeddings), dataset.topic_word_texts())
+    if vectors.shape[1] > size:
+        _, axes = np.linalg.eigh(vectors.T @ vectors)
+        vectors = vectors @ axes[:, -size:]
+    return unit_rows(np.pad(vectors, ((0, 0), (0, size - vectors.shape[1]))))
+
+
+def placed_among(dataset: Dataset, vectors: Floats) -> Floats:
+    """Give each word that has no vector one from the documents that hold it."""
+    return extend_embeddings(_features(dataset), vectors)
+
+
+def read_glove(path: Path, words: list[str]) -> Floats:
+    """[words, the file's dimension]. Of a word's spellings in any case, the file's first counts."""
+    wanted = {word: row for row, word in enumerate(words)}
+    found: dict[int, Floats] = {}
+    size = 0
+    try:
+        with path.open(encoding="utf-8-sig") as lines:
+            for number, line in enumerate(lines, start=1):
+                word, _, numbers = line.rstrip().partition(" ")
+                if word.lower() in wanted:
+                    vector = _parse(numbers, size, f"{path}, line {number}")
+                    found[wanted.pop(word.lower())], size = vector, len(vector)
+    except (OSError, UnicodeDecodeError) as error:
+        reason = getattr(error, "strerror", None) or "it is not UTF-8 text"
+        raise InvalidInput(f"Cannot read {path}: {reason}.", field="embeddings") from None
+    if not found:
+        raise InvalidInput(f"{path} has none of the corpus's words. {_FORMAT}", field="embeddings")
+    vectors = np.zeros((len(words), size), np.float32)
+    vectors[list(found)] = list(found.values())
+    return vectors
+
+
+def _parse(numbers: str, size: int, place: str) -> Floats:
+    """`size` is that of the vectors so far, or 0."""
+    try:
+        vector = np.array(numbers.split(), np.float32)
+    except ValueError:
+        vector = np.empty(0, np.float32)
+    if not len(vector) or size not in (0, len(vector)) or not np.isfinite(vector).all():
+        expected = f"{size} numbers" if size else "numbers"
+        raise InvalidInput(f"{place}: expected {expected}. {_FORMAT}", field="embeddings")
+    return vector
+
+
+def _features(dataset: Dataset) -> csr_array:
+    return dataset.features[dataset.training][:, dataset.topic_words]
