@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-import Stemmer
 from scipy import sparse
 from scipy.sparse import csr_array
 
@@ -17,6 +16,7 @@ from topicserve_core.arrays import Ints, Mask
 from topicserve_core.authors.names import author_id
 from topicserve_core.manifest import Topic, labels_of
 from topicserve_core.store.segments import StoredDocument
+from topicserve_trainer.keywords import keyword_forms, stem_words
 from topicserve_trainer.terms import TermSettings, build_analyzer
 from topicserve_trainer.tokenized import tokenize
 from topicserve_trainer.topic_words import choose_topic_words, readable_terms
@@ -46,6 +46,8 @@ class Dataset:
     term_rows: csr_array
     stems: list[str]
     readable: Mask
+    # Each keyword and banned word of the topics, to the term ids of its forms that occur.
+    keyword_terms: dict[str, list[int]]
 
     # The term ids of the decoder's vocabulary, and their counts [documents, topic words].
     topic_words: Ints
@@ -80,15 +82,16 @@ def build_dataset(
     """Held-out documents have no say in the vocabulary or its weights."""
     held_out = np.array([document.held_out for document in documents])
     correction = np.array([document.correction for document in documents]) & ~held_out
-    keywords = [tokenizer.words(k) for t in topics for k in (*t.keywords, *t.banned_keywords)]
+    keywords = {k: tokenizer.words(k) for t in topics for k in (*t.keywords, *t.banned_keywords)}
     corpus = tokenize((document.text for document in documents), tokenizer, known_chunks)
+    forms = keyword_forms(keywords, corpus.words, tokenizer.rules.language)
     analyzer, sequences = build_analyzer(
         corpus,
         tokenizer,
         settings,
         training=np.flatnonzero(~held_out),
         corrections=np.flatnonzero(correction),
-        keywords=keywords,
+        keywords=[form for found in forms.values() for form in found],
         topic_count=len(topics),
     )
     vocabulary = analyzer.vocabulary
@@ -96,13 +99,17 @@ def build_dataset(
     training = np.flatnonzero(usable & ~held_out)
     counts = vocabulary.counts(sequences).matrix(len(vocabulary)).astype(np.float32)
     readable = readable_terms(vocabulary, tokenizer.rules.language)
+    keyword_terms = {
+        keyword: [term for form in found if (term := vocabulary.find(form)) != UNKNOWN]
+        for keyword, found in forms.items()
+    }
     topic_words = choose_topic_words(
         vocabulary,
         readable,
         np.bincount(counts[training].indices, minlength=len(vocabulary)),
         len(training),
         settings,
-        [term for keyword in keywords if (term := vocabulary.find(keyword)) != UNKNOWN],
+        [term for terms in keyword_terms.values() for term in terms],
     )
     stems, term_rows = _share_stems(vocabulary, tokenizer.rules.language, settings.stem_weight)
     author_ids, authors = _authors(documents)
@@ -119,6 +126,7 @@ def build_dataset(
         term_rows=term_rows,
         stems=stems,
         readable=readable,
+        keyword_terms=keyword_terms,
         topic_words=topic_words,
         counts=counts[:, topic_words],
         labels=indicator([document.labels for document in documents], labels_of(topics)),
@@ -151,10 +159,7 @@ def _share_stems(
     own = sparse.eye_array(len(vocabulary), dtype=np.float32, format="csr")
     if not weight:
         return [], own
-    try:
-        word_stems = Stemmer.Stemmer(language, 0).stemWords(vocabulary.words)
-    except KeyError:  # Snowball has no stemmer for the language.
-        word_stems = vocabulary.words
+    word_stems = stem_words(vocabulary.words, language)
     stems = list(dict.fromkeys(word_stems))
     shared = indicator([[stem] for stem in word_stems], stems) * np.float32(weight)
     shared.resize(len(vocabulary), len(stems))

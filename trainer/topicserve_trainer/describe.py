@@ -21,10 +21,9 @@ def describe_topics(dataset: Dataset, word_log_probs: Floats, shares: Floats) ->
     words = dataset.topic_word_texts()
     totals = dataset.counts[dataset.training].sum(axis=0) + 1
     background = np.log(totals / totals.sum())
-    tokenizer = dataset.analyzer.tokenizer
 
     def as_terms(keywords: Sequence[str]) -> set[str]:
-        return {" ".join(tokenizer.words(keyword)) for keyword in keywords}
+        return {dataset.vocabulary.term(t) for k in keywords for t in dataset.keyword_terms[k]}
 
     def best(log_probs: Floats, emphasis: float, skip: set[str]) -> tuple[tuple[str, float], ...]:
         order = np.argsort(emphasis * background - log_probs)[: _KEPT_WORDS + len(skip)]

@@ -18,6 +18,7 @@ from topicserve_core.manifest import labels_of
 from topicserve_trainer.batches import SparseRows
 from topicserve_trainer.dataset import Dataset, indicator
 from topicserve_trainer.encoder import TermEncoder
+from topicserve_trainer.keywords import match_keywords
 
 _BATCH_SIZE = 64
 _MARGIN = 4.0
@@ -71,12 +72,11 @@ def guide(
     pinned[list(hints.pinned)] = list(hints.pinned.values())
     groups, warnings = [], []
     if by_keywords and any(t.keywords or t.banned_keywords for t in dataset.topics):
-        from topicserve_trainer.keywords import match_keywords
-
-        matches = match_keywords(dataset.topics, dataset.vocabulary, dataset.analyzer.tokenizer)
-        warnings = matches.warnings
-        groups.append(_keyword_examples(dataset, matches.keywords, matches.banned))
-        claimed = _claimed(dataset, allowed, matches.keywords, matches.banned)
+        terms, warnings = match_keywords(dataset.topics, dataset.keyword_terms, dataset.analyzer)
+        keywords = [np.array(own.forms, int) for own in terms]
+        banned = [np.array(own.banned, int) for own in terms]
+        groups.append(_keyword_examples(dataset, keywords, banned))
+        claimed = _claimed(dataset, allowed, keywords, banned)
         pinned = np.where(pinned < 0, claimed, pinned)
     is_labelled = allowed.any(axis=1)
     pinned[[row for row in dataset.corrections if is_labelled[row]]] = -1

@@ -64,7 +64,7 @@ def fit(
                 break
     stopping.restore_best()
     model.zero_grad()
-    model.cpu().eval()
+    model.cpu().eval().finish()
     return history
 
 
