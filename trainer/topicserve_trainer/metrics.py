@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from topicserve_core.arrays import Floats, Mask
+from topicserve_core.arrays import Floats, Ints, Mask
 
 _CALIBRATION_BINS = 15
 
@@ -25,3 +25,56 @@ def label_scores(scores: Floats, truth: Mask) -> dict[str, float]:
         "accuracy": float(right.mean()),
         "calibration_error": calibration_error(scores.max(axis=1), right),
     }
+
+
+def top_k_accuracy(scores: Floats, truth: Mask, k: int) -> float:
+    """The share of documents with one of their own labels among their k best.
+
+    A label that scores minus infinity was never offered, however few the labels are.
+    """
+    best = (-scores).argsort(axis=1, kind="stable")[:, :k]
+    return float(np.take_along_axis(truth & (scores > -np.inf), best, axis=1).any(axis=1).mean())
+
+
+def f1_scores(selected: Mask, truth: Mask) -> tuple[float, float]:
+    """Macro and micro F1. A label that is never true and never selected is left out."""
+    hits = 2 * (selected & truth).sum(axis=0)
+    totals = selected.sum(axis=0) + truth.sum(axis=0)
+    return float((hits[totals > 0] / totals[totals > 0]).mean()), float(hits.sum() / totals.sum())
+
+
+def macro_auc(scores: Floats, truth: Mask) -> float | None:
+    """The mean ROC area of each label against the rest; None if no label has both sides."""
+    areas = []
+    for column, is_true in zip(scores.T, truth.T, strict=True):
+        own, others = column[is_true], np.sort(column[~is_true])
+        if len(own) and len(others):
+            # A tie counts half.
+            below = (others.searchsorted(own, "left") + others.searchsorted(own, "right")) / 2
+            areas.append(below.mean() / len(others))
+    return float(np.mean(areas)) if areas else None
+
+
+def purity(clusters: Ints, classes: Ints) -> float:
+    """The share of documents that are in their cluster's commonest class."""
+    return float(_joint_shares(clusters, classes).max(axis=1).sum())
+
+
+def normalized_mutual_information(clusters: Ints, classes: Ints) -> float:
+    """Mutual information over the arithmetic mean of the two entropies."""
+    joint = _joint_shares(clusters, classes)
+    if joint.size == 1:
+        return 1.0
+    apart = _entropy(joint.sum(axis=0)) + _entropy(joint.sum(axis=1))
+    return max(2 * (apart - _entropy(joint)) / apart, 0.0)
+
+
+def _joint_shares(clusters: Ints, classes: Ints) -> Floats:
+    rows, columns = (np.unique(ids, return_inverse=True)[1] for ids in (clusters, classes))
+    counts = np.zeros((rows.max() + 1, columns.max() + 1))
+    np.add.at(counts, (rows, columns), 1)
+    return counts / len(rows)
+
+
+def _entropy(shares: Floats) -> float:
+    return float(-shares[shares > 0] @ np.log(shares[shares > 0]))

@@ -1,0 +1,133 @@
+"""topicserve evaluate"""
+
+from json import dumps
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter, validators
+
+from topicserve_cli.display import err, out, progress_bar, table
+from topicserve_cli.options import DEFAULT_STORE, DeviceOption, StoreOption
+from topicserve_core.corpus import read_corpus
+from topicserve_core.errors import NotReady
+from topicserve_core.store.store import Store
+
+_TITLES = {
+    "accuracy": "accuracy",
+    "macro_f1": "macro F1",
+    "micro_f1": "micro F1",
+    "auc": "AUC",
+    "top_3_accuracy": "top-3 accuracy",
+    "top_5_accuracy": "top-5 accuracy",
+    "calibration_error": "calibration error",
+    "abstained_share": "share given no label",
+    "answered_accuracy": "accuracy of the rest",
+    "purity": "purity",
+    "nmi": "NMI",
+    "c_v": "C_V",
+    "npmi": "NPMI",
+    "diversity": "diversity",
+    "topic_quality": "topic quality",
+    "strict_topic_quality": "strict topic quality",
+}
+
+
+def evaluate(
+    model: str,
+    corpus: Path,
+    /,
+    *,
+    store: StoreOption = DEFAULT_STORE,
+    reference: Path | None = None,
+    min_confidence: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=1))] = 0.0,
+    json: bool = False,
+    device: DeviceOption = "auto",
+) -> None:
+    """Score a model's labels, topics and author ranking.
+
+    Parameters
+    ----------
+    model
+        news (the live version), news@3 or news@candidate.
+    corpus
+        Documents that the model has not seen. Their labels and authors are the right answers.
+    reference
+        A large corpus to measure coherence in, such as Wikipedia. By default, CORPUS itself.
+    min_confidence
+        Count a document whose confidence is lower as given no label.
+    json
+        Print one JSON object in place of the tables.
+    """
+    # Imported late, so that --help need not wait for spaCy.
+    from topicserve_core.engine import Engine
+    from topicserve_core.runtime import choose_device
+    from topicserve_trainer.coherence import TOP_WORDS, Reference
+    from topicserve_trainer.evaluate import evaluate as evaluate_model
+
+    models = Store(store)
+    manifest = models.manifest(model)
+    engine = Engine.open(models, manifest.reference, choose_device(device)[0])
+    try:
+        trained_on = models.documents(manifest)
+    except NotReady:  # A copy of the store that is only for serving has none.
+        trained_on = []
+    with progress_bar() as progress:
+        progress("Reading", 0.0)
+        result = evaluate_model(
+            engine,
+            list(read_corpus(corpus)),
+            Reference(d.text for d in read_corpus(reference)) if reference else None,
+            min_confidence=min_confidence,
+            trained_on=trained_on,
+            progress=progress,
+        )
+    topics = zip(
+        manifest.topics, result.coherence.c_v_by_topic, result.coherence.npmi_by_topic, strict=True
+    )
+    report = {
+        "model": manifest.reference,
+        "corpus": str(corpus),
+        "reference": str(reference or corpus),
+        **result.figures(),
+        "topics": [
+            {
+                "id": topic.id,
+                "name": topic.name,
+                "c_v": c_v,
+                "npmi": npmi,
+                "words": [word for word, _ in topic.words[:TOP_WORDS]],
+            }
+            for topic, c_v, npmi in sorted(topics, key=lambda row: row[0].id)
+        ],
+    }
+    if json:
+        print(dumps(report, indent=2, ensure_ascii=False))
+    else:
+        _print_tables(report)
+    for warning in result.warnings:
+        err.print(f"Warning: {warning}")
+
+
+def _print_tables(report: dict[str, Any]) -> None:
+    topics = table("id", "topic", "C_V", "NPMI", "words")
+    for topic in report["topics"]:
+        words = " ".join(word.replace(" ", "_") for word in topic["words"])
+        scores = f"{topic['c_v']:.3f}", f"{topic['npmi']:.3f}"
+        topics.add_row(str(topic["id"]), topic["name"], *scores, words)
+    figures = table("measure", "value")
+    for key, title in _TITLES.items():
+        if report[key] is not None:
+            figures.add_row(title, f"{report[key]:.4f}")
+    notes = f"Coherence is measured in {report['reference']}."
+    if ranking := report["author_ranking"]:
+        figures.add_row("author ranking, MRR", f"{ranking['mean_reciprocal_rank']:.4f}")
+        figures.add_row("author in the top 10", f"{ranking['top_10_rate']:.4f}")
+        notes += (
+            f" {ranking['queries']:,} documents were each set against the {ranking['authors']:,} "
+            f"authors with {ranking['min_documents']} or more."
+        )
+    heading = (
+        f"{report['model']} on {report['corpus']}: {report['documents']:,} documents, "
+        f"{report['labelled_documents']:,} with labels"
+    )
+    out.print(heading, "", topics, "", figures, "", notes, sep="\n")

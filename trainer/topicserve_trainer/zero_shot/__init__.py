@@ -1,0 +1,1 @@
+"""Labels documents with a model of natural language inference (FANToM, appendix D)."""

@@ -1,0 +1,132 @@
+"""Writes a copy of a corpus in which the expert has labelled what had no label."""
+
+import hashlib
+import random
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from topicserve_core.corpus import Document, read_corpus
+from topicserve_core.errors import InvalidInput
+from topicserve_core.runtime import DeviceChoice
+from topicserve_trainer.loop import choose_training_device
+from topicserve_trainer.progress import Progress, silent
+from topicserve_trainer.zero_shot.expert import Expert
+from topicserve_trainer.zero_shot.journal import Journal, open_journal
+from topicserve_trainer.zero_shot.rows import read_rows, with_fields, write_rows
+from topicserve_trainer.zero_shot.settings import LabelSettings
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Counts of documents."""
+
+    documents: int
+    already_labelled: int
+    # Those that the expert read, those of them read by an earlier run, and those left unlabelled.
+    read: int
+    resumed: int
+    unsure: int
+    by_label: dict[str, int]
+
+
+def label_corpus(
+    corpus: Path,
+    output: Path,
+    settings: LabelSettings,
+    *,
+    device: DeviceChoice = "auto",
+    progress: Progress = silent,
+) -> Labelled:
+    """The output appears only once it is whole. Call again to resume after any stop."""
+    _check(corpus, output, settings)
+    documents = list(read_corpus(corpus))
+    rows = list(read_rows(corpus))
+    if len(rows) != len(documents):
+        raise InvalidInput(f"{corpus} changed while it was read. Give a file, not a pipe.")
+    texts = _choose(documents, settings)
+    if not texts:
+        raise InvalidInput(
+            f"Each document in {corpus} has a label already, or no text. Labels are never "
+            "replaced: remove those that the model should choose again."
+        )
+    run = settings.model_dump() | {"corpus_digest": _digest(texts)}
+    with open_journal(output, run) as journal:
+        resumed = len(journal.scores)
+        _read(texts, journal, settings, device, progress)
+        chosen = {}
+        for i, values in journal.scores.items():
+            scores = dict(zip(settings.hypotheses, values, strict=True))
+            chosen[i] = _sure_labels(scores, settings)
+            fields = {
+                "labels": chosen[i],
+                "label_source": "model-labelled",
+                "label_model": settings.model,
+                "label_scores": scores,
+            }
+            rows[i] = with_fields(rows[i], fields)
+        write_rows(rows, output)
+    counts = Counter(label for labels in chosen.values() for label in labels)
+    return Labelled(
+        documents=len(documents),
+        already_labelled=sum(bool(document.labels) for document in documents),
+        read=len(chosen),
+        resumed=resumed,
+        unsure=sum(not labels for labels in chosen.values()),
+        by_label={label: counts[label] for label in settings.hypotheses},
+    )
+
+
+def _check(corpus: Path, output: Path, settings: LabelSettings) -> None:
+    """What can be refused before hours of work."""
+    if len(settings.hypotheses) < (1 if settings.multi_label else 2):
+        raise InvalidInput(
+            "Give --labels two or more, with commas between them, or one with --multi-label."
+        )
+    if output.is_dir():
+        raise InvalidInput(f"--output {output} is a folder. Name a file.")
+    if output.exists() and corpus.exists() and output.samefile(corpus):
+        raise InvalidInput(f"--output {output} would overwrite the corpus. Choose another file.")
+
+
+def _choose(documents: list[Document], settings: LabelSettings) -> dict[int, str]:
+    """The texts to read, by position. Like lengths go together, so that batches pad little."""
+    rows = [i for i, d in enumerate(documents) if not d.labels and d.text.strip()]
+    random.Random(settings.random_seed).shuffle(rows)
+    chosen = sorted(rows[: settings.sample], key=lambda i: len(documents[i].text))
+    return {i: documents[i].text for i in chosen}
+
+
+def _digest(texts: dict[int, str]) -> str:
+    digest = hashlib.blake2b(digest_size=8)
+    for i, text in texts.items():
+        digest.update(f"{i} {len(text)} {text}".encode())
+    return digest.hexdigest()
+
+
+def _read(
+    texts: dict[int, str],
+    journal: Journal,
+    settings: LabelSettings,
+    device: DeviceChoice,
+    progress: Progress,
+) -> None:
+    remaining = {i: text for i, text in texts.items() if i not in journal.scores}
+    if not remaining:
+        return
+    progress(f"Loading {settings.model}, after downloading it if need be", 0.0)
+    expert = Expert(settings, choose_training_device(device))
+    rows = iter(remaining)
+    for scores in expert.score(remaining.values()):
+        journal.add(dict(zip(islice(rows, len(scores)), scores.round(4).tolist(), strict=True)))
+        done = len(journal.scores)
+        # The stage changes at each twentieth, so that a log shows progress too.
+        stage = f"Reading {len(texts):,} documents, past {done * 20 // len(texts) * 5}%"
+        progress(stage, done / len(texts))
+
+
+def _sure_labels(scores: dict[str, float], settings: LabelSettings) -> list[str]:
+    ranked = sorted(scores, key=lambda label: -scores[label])
+    best = ranked if settings.multi_label else ranked[:1]
+    return [label for label in best if scores[label] >= settings.min_confidence]
