@@ -48,7 +48,7 @@ def store(trained_store, tmp_path):
 def server(trained_store, tmp_path_factory):
     """Shared by every test: leave `news` and `plain` alone, and change a `new_model` instead."""
     path = shutil.copytree(trained_store, tmp_path_factory.mktemp("served") / "store")
-    with Server(path) as running:
+    with Server(path, worker="normal") as running:
         yield running
 
 

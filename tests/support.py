@@ -55,15 +55,21 @@ def wait_until(condition, seconds=60):
 
 
 class Server:
-    """`topicserve serve` on free loopback ports. Use it in a `with` block."""
+    """`topicserve serve` on free loopback ports. Use it in a `with` block.
 
-    def __init__(self, store, *flags, port=0, prefix=(), env=None):
+    `worker` is the priority of its worker: "normal" in tests, which must not starve on a busy
+    machine, or "idle". By default it has none, which saves importing torch. `url` is given to
+    --store in place of the folder.
+    """
+
+    def __init__(self, store, *flags, port=0, prefix=(), env=None, worker=None, url=None):
+        flags = [*flags, *(["--worker-priority", worker] if worker else ["--no-worker"])]
         self.store = Path(store)
         self._log = self.store.parent / f"server-{time.monotonic_ns()}.log"
         ports = ["--port", str(port), "--metrics-port", "0"]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*prefix, COMMAND, "serve", "--store", str(store), *ports, *flags],
+                [*prefix, COMMAND, "serve", "--store", url or str(store), *ports, *flags],
                 stdout=log,
                 stderr=log,
                 env=os.environ | (env or {}),

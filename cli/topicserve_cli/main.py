@@ -4,11 +4,14 @@ import sys
 from importlib.metadata import version
 
 # Any other missing module belongs to the `cpu` and `gpu` extras.
-_TRAIN_MODULES = {"torch", "onnx", "sklearn", "yaml"}
+TRAIN_MODULES = {"torch", "onnx", "sklearn", "yaml"}
 _COMMANDS = {
     "train": ("train:train", "Train a model on a corpus, and publish it to the store."),
     "infer": ("infer:infer", "Write the topics and label of each document in a file."),
+    "evaluate": ("evaluate:evaluate", "Score a model's labels, topics and author ranking."),
+    "label": ("label:label", "Label documents with a zero-shot language model."),
     "serve": ("serve:serve", "Serve the store's models over gRPC."),
+    "worker": ("worker:worker", "Run fine-tune jobs."),
     "models": ("models:app", "List, show, promote, roll back and prune models."),
 }
 
@@ -18,7 +21,10 @@ def main() -> None:
         _run()
     except ModuleNotFoundError as error:
         module = (error.name or "").partition(".")[0]
-        extras = "cpu,train" if module in _TRAIN_MODULES or sys.argv[1:2] == ["train"] else "cpu"
+        trains = sys.argv[1:2] in (["train"], ["worker"])
+        extras = "cpu,train" if module in TRAIN_MODULES or trains else "cpu"
+        if sys.argv[1:2] == ["label"]:
+            extras = "cpu,label"
         sys.exit(
             f"This command needs {module}, which is not installed. In a clone of topicserve, run\n"
             f'    pip install ".[{extras}]"\n'

@@ -19,7 +19,9 @@ from topicserve_core.store.store import Store
 from topicserve_server.authors import AuthorService
 from topicserve_server.batcher import Batcher
 from topicserve_server.catalogue import CatalogueService
+from topicserve_server.child_worker import ChildWorker, Command
 from topicserve_server.inference import InferenceService
+from topicserve_server.jobs import JobService
 from topicserve_server.metrics import DEVICE
 from topicserve_server.registry import Registry
 from topicserve_server.requests import MAX_MESSAGE_BYTES
@@ -38,6 +40,9 @@ class ServerSettings:
     metrics_port: int
     device: DeviceChoice
     allow_unauthenticated: bool
+    jobs_url: str | None
+    # Starts the worker to keep running beside the server, if there is to be one.
+    worker: Command | None
 
 
 def serve(settings: ServerSettings) -> None:
@@ -56,6 +61,7 @@ async def _serve(settings: ServerSettings) -> None:
     DEVICE.labels(device).set(1)
     _log.info("Models run on %s%s", device, why_not_cuda and f", since {why_not_cuda}")
     registry = Registry(store, device)
+    jobs = JobService(registry, settings.jobs_url)
 
     server = grpc.aio.server(
         options=[
@@ -69,6 +75,7 @@ async def _serve(settings: ServerSettings) -> None:
             InferenceService(registry, Batcher()),
             CatalogueService(registry),
             AuthorService(registry),
+            jobs,
         ],
     )
     health_service = health.aio.HealthServicer()
@@ -77,6 +84,10 @@ async def _serve(settings: ServerSettings) -> None:
     reflection.enable_server_reflection(names, server)
     address, metrics_address = _listen(server, settings)
 
+    background = []
+    if settings.worker and not jobs.refusal and store.objects.writable:
+        jobs.child = ChildWorker(settings.worker)
+        background.append(asyncio.create_task(jobs.child.supervise()))
     await registry.refresh_all()
     gc.freeze()  # Collections need not walk the libraries and vocabularies again.
     stopping = asyncio.Event()
@@ -86,12 +97,15 @@ async def _serve(settings: ServerSettings) -> None:
     await server.start()
     _log.info("Serving on %s, with metrics at http://%s/metrics", address, metrics_address)
 
-    following = asyncio.create_task(registry.follow())
+    background.append(asyncio.create_task(registry.follow()))
     await stopping.wait()
     _log.info("Stopping")
-    following.cancel()
+    jobs.stop()
+    for task in background:
+        task.cancel()
     await health_service.enter_graceful_shutdown()
     await server.stop(_DRAIN_SECONDS)
+    await asyncio.wait(background)
 
 
 def _listen(server: grpc.aio.Server, settings: ServerSettings) -> tuple[str, str]:

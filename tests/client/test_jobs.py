@@ -1,80 +1,106 @@
+"""The job handle. Where a job must stay queued, the server has no worker."""
+
+import itertools
+import shutil
+import threading
 
 import grpc
 import pytest
 
-from topicserve.v1 import topics_pb2
+from tests.client.relay import Relay
+from tests.support import Server, wait_until
 from topicserve_client import (
-    InvalidArgumentError,
-    TopicError,
+    AlreadyExistsError,
+    DeadlineExceededError,
+    JobCancelledError,
+    JobFailedError,
+    JobState,
+    TopicClient,
     UnavailableError,
 )
 
 EDIT = {"add_keywords": {"Sports": ["hockey"]}}
 
 
-def test_every_edit_reaches_the_wire(sdk, relay):
-    relay.before = lambda _, context: context.abort(grpc.StatusCode.ABORTED, "Seen.")
-    with pytest.raises(TopicError, match="Seen"):
-        sdk.fine_tune(
-            "news",
-            documents=iter(
-                [
-                    "plain",
-                    {"id": 7, "text": "cut \ud83d", "labels": "Food", "authors": ("A", "B")},
-                    {"text": "singular", "label": 0, "author": "C"},
-                ]
-            ),
-            add_keywords={"Sports": "hockey"},
-            remove_keywords={3: ["a", "b"]},
-            ban_keywords={"Food": {"c"}},
-            add_topics={"Arts": ["opera"]},
-            rename_topics={"Food": "Cooking"},
-            merge_topics={"Health": 4},
-            remove_topics="Travel",
-            remove_documents=[12, "x"],
-            remove_authors="Ada Quillfeather",
-            candidate_only=True,
-            request_id="mine",
-        )
-    assert topics_pb2.FineTuneRequest.FromString(relay.calls[0][1]) == topics_pb2.FineTuneRequest(
-        model="news",
-        documents=[
-            {"text": "plain"},
-            {"id": "7", "text": "cut ?", "labels": ["Food"], "authors": ["A", "B"]},
-            {"text": "singular", "labels": ["0"], "authors": ["C"]},
-        ],
-        add_keywords=[{"topic": "Sports", "keywords": ["hockey"]}],
-        remove_keywords=[{"topic": "3", "keywords": ["a", "b"]}],
-        ban_keywords=[{"topic": "Food", "keywords": ["c"]}],
-        add_topics=[{"topic": "Arts", "keywords": ["opera"]}],
-        rename_topics=[{"topic": "Food", "new_name": "Cooking"}],
-        merge_topics=[{"topic": "Health", "into": "4"}],
-        remove_topics=["Travel"],
-        remove_documents=["12", "x"],
-        remove_authors=["Ada Quillfeather"],
-        candidate_only=True,
-        request_id="mine",
-    )
+@pytest.fixture(scope="module")
+def workerless(trained_store, tmp_path_factory):
+    with Server(shutil.copytree(trained_store, tmp_path_factory.mktemp("idle") / "store")) as idle:
+        yield idle
 
 
-@pytest.mark.parametrize(
-    ("edits", "field"),
-    [
-        ({"add_keywords": ["hockey"]}, "add_keywords"),
-        ({"ban_keywords": {"Sports": ["a", None]}}, "ban_keywords['Sports'][1]"),
-        ({"merge_topics": {"Food": ["Travel"]}}, "merge_topics['Food']"),
-        ({"documents": ["a", {"text": "b", "labels": [1.5]}]}, "documents[1].labels[0]"),
-        ({"documents": ["x" * (1 << 20)] * 65}, "documents"),
-    ],
-)
-def test_a_malformed_edit_is_named_and_not_sent(sdk, relay, edits, field):
-    with pytest.raises(InvalidArgumentError) as caught:
-        sdk.fine_tune("news", **edits)
-    assert caught.value.field == field
-    assert not relay.calls
+@pytest.fixture
+def relay(workerless):
+    with Relay(workerless.address) as running:
+        yield running
 
 
-def test_a_fine_tune_with_no_answer_says_how_to_repeat_it(sdk, relay):
+def test_a_job_is_watched_to_its_result(connect, server, new_model):
+    job = connect(server.address).fine_tune(new_model, **EDIT, candidate_only=True)
+    seen = list(job.watch(timeout=120))
+    assert [status.done for status in seen] == [False] * (len(seen) - 1) + [True]
+    assert all(earlier != later for earlier, later in itertools.pairwise(seen))
+    result = job.wait()
+    assert (result.model, result.base_version, result.version) == (new_model, 1, 2)
+    assert not result.live and result.reason
+    assert result.before["accuracy"] > 0.5 and result.after["accuracy"] > 0.5
+    assert (job.state, job.result) == (JobState.SUCCEEDED, result)
+
+
+def test_waiting_for_a_failed_job_raises_its_error(connect, server, new_model):
+    sdk = connect(server.address)
+    # Both are valid when they are sent, but the first takes away what the second needs.
+    sdk.fine_tune(new_model, remove_topics="Food")
+    job = sdk.fine_tune(new_model, rename_topics={"Food": "Cooking"})
+    with pytest.raises(JobFailedError, match="Food"):
+        job.wait(timeout=120)
+    assert job.state is JobState.FAILED
+
+
+def test_a_lost_reply_does_not_queue_the_job_twice(sdk, relay):
+    def lose_the_first_reply(method, context):
+        relay.after = lambda *_: None
+        context.abort(grpc.StatusCode.UNAVAILABLE, "Gone.")
+
+    earlier = [job.id for job in sdk.list_jobs("news")]
+    relay.after = lose_the_first_reply
+    job = sdk.fine_tune("news", **EDIT)
+    assert [method for method, _ in relay.calls].count("FineTune") == 2
+    assert [job.id for job in sdk.list_jobs(page_size=1)] == [job.id, *earlier]
+
+
+def test_a_request_id_stands_for_one_request(sdk):
+    job = sdk.fine_tune("news", **EDIT)
+    assert sdk.fine_tune("news", **EDIT, request_id=job.id).create_time == job.create_time
+    with pytest.raises(AlreadyExistsError):
+        sdk.fine_tune("news", remove_topics="Food", request_id=job.id)
+
+
+def test_a_wait_that_times_out_leaves_the_job_alone(sdk, caplog):
+    job = sdk.fine_tune("news", **EDIT)
+    with pytest.raises(DeadlineExceededError, match="still queued.*no worker"):
+        job.wait(timeout=0.2)
+    assert caplog.text.count("waiting for a worker") == 1
+    assert job.refresh().state is JobState.QUEUED
+    assert job.cancel().state is job.state is sdk.get_job(job.id).state is JobState.CANCELLED
+
+
+def test_a_wait_outlives_a_restart(sdk, relay, workerless):
+    job = sdk.fine_tune("news", **EDIT)
+
+    def restart_then_cancel():
+        wait_until(lambda: relay.calls[-1][0] == "WatchJob")
+        relay.restart(after=0.3)
+        with TopicClient(workerless.address) as other:
+            other.cancel_job(job.id)
+
+    threading.Thread(target=restart_then_cancel).start()
+    with pytest.raises(JobCancelledError):
+        job.wait(timeout=60)
+
+
+def test_a_wait_ends_if_the_server_never_comes_back(connect, relay):
+    watch = connect(relay.target, timeout=1).fine_tune("news", **EDIT, timeout=30).watch()
+    assert next(watch).state is JobState.QUEUED
     relay.stop()
-    with pytest.raises(UnavailableError, match=r"repeat with request_id='[-0-9a-f]{36}'"):
-        sdk.fine_tune("news", **EDIT, timeout=0.1)
+    with pytest.raises(UnavailableError, match="Could not reach"):
+        next(watch)

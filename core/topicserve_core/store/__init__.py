@@ -5,7 +5,8 @@
     models/NAME/aliases/7.json       a log; its last entry says what is live
     training/NAME/checkpoints/ID/    weights to fine-tune from
     training/NAME/segments/          documents, shared between versions
+    jobs/documents/                  the documents of fine-tunes that have not ended
 
 Files are only ever created and deleted, so a reader never sees one change. Serving never reads
-under training/.
+under training/. A folder store also keeps its job database in jobs/.
 """

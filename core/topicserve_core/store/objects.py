@@ -1,6 +1,7 @@
 """Files by key, in a folder or a bucket."""
 
 import hashlib
+import os
 import shutil
 import tempfile
 import uuid
@@ -45,6 +46,15 @@ class Objects:
             )
         except (obstore.exceptions.BaseError, OSError, ValueError) as error:
             raise InvalidInput(f"Cannot open the store {location}: {_cause(error)}") from None
+
+    @property
+    def writable(self) -> bool:
+        """Only a folder can tell. A bucket that is read-only fails at the first write."""
+        return self.root is None or os.access(self.root, os.W_OK)
+
+    def require_writable(self) -> None:
+        if not self.writable:
+            raise NotReady(f"The store {self.location} is read-only, and fine-tuning writes to it.")
 
     def read(self, key: str) -> bytes:
         with self._reaching():

@@ -41,8 +41,13 @@ def write_segments(
         data = _SEGMENT.dump_json(segment, exclude_defaults=True)
         keys.append(key := f"{prefix}/{hashlib.sha256(data).hexdigest()}.json.gz")
         if key not in stored:
-            objects.create(key, gzip.compress(data, compresslevel=1))
+            _write(objects, key, data)
     return tuple(keys)
+
+
+def write_segment(objects: Objects, key: str, documents: list[StoredDocument]) -> None:
+    """Store documents as one segment that no version shares."""
+    _write(objects, key, _SEGMENT.dump_json(documents, exclude_defaults=True))
 
 
 def read_segments(objects: Objects, keys: Iterable[str]) -> list[StoredDocument]:
@@ -53,6 +58,10 @@ def read_segments(objects: Objects, keys: Iterable[str]) -> list[StoredDocument]
         except (OSError, EOFError, zlib.error, ValueError):
             raise NotReady(f"The stored documents in {key} are missing or damaged.") from None
     return documents
+
+
+def _write(objects: Objects, key: str, data: bytes) -> None:
+    objects.create(key, gzip.compress(data, compresslevel=1))
 
 
 def _cut(documents: Iterable[StoredDocument]) -> Iterator[list[StoredDocument]]:

@@ -1,0 +1,59 @@
+"""topicserve worker"""
+
+import os
+import signal
+import sys
+import threading
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from topicserve_cli.display import start_logging
+from topicserve_cli.options import DEFAULT_STORE, DeviceOption, StoreOption
+
+JobsUrlOption = Annotated[
+    str | None,
+    Parameter(
+        env_var="TOPICSERVE_JOBS_URL",
+        help="The job database, as postgresql://USER:PASSWORD@HOST/DATABASE. By default a folder "
+        "store keeps it in SQLite, which suits one machine.",
+    ),
+]
+PriorityOption = Annotated[
+    Literal["idle", "normal"],
+    Parameter(
+        env_var="TOPICSERVE_WORKER_PRIORITY",
+        help="idle gives jobs only the CPU time that nothing else wants, so inference stays quick "
+        "but jobs crawl on a saturated machine. normal competes for every core.",
+    ),
+]
+
+
+def worker(
+    *,
+    store: StoreOption = DEFAULT_STORE,
+    jobs_url: JobsUrlOption = None,
+    device: DeviceOption = "auto",
+    worker_priority: PriorityOption = "idle",
+    stop_with_stdin: Annotated[bool, Parameter(env_var="TOPICSERVE_STOP_WITH_STDIN")] = False,
+) -> None:
+    """Run fine-tune jobs, one at a time.
+
+    Parameters
+    ----------
+    stop_with_stdin
+        Stop when standard input closes. `serve` sets this, so that its worker cannot outlive it.
+    """
+    if stop_with_stdin:
+        threading.Thread(target=_stop_at_end_of_input, daemon=True).start()
+    # Imported late, so that --help need not wait for DBOS.
+    from topicserve_trainer.worker import run_worker
+
+    start_logging()
+    run_worker(store, jobs_url, device, yielding=worker_priority == "idle")
+
+
+def _stop_at_end_of_input() -> None:
+    while os.read(sys.stdin.fileno(), 4_096):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)

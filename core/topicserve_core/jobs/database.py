@@ -1,0 +1,134 @@
+"""The job database: SQLite inside a folder store, or PostgreSQL."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
+from dbos import error as dbos_errors
+
+from topicserve_core.errors import InvalidInput, NotReady, Unavailable
+from topicserve_core.store.objects import Objects
+
+APPLICATION = "topicserve"
+# Pinned, since DBOS runs only the jobs of its own version and an upgrade would strand the rest.
+APPLICATION_VERSION = "1"
+QUEUE = "fine_tune"
+WORKFLOW = "fine_tune"
+
+_SQLITE_FILE = "jobs/jobs.sqlite"
+_SQLITE_LOCK_SECONDS = 30
+# So that a server that has gone silent is an error in seconds. The URL may override them.
+_POSTGRES_OPTIONS = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "20000"}
+
+JOBS = sa.Table(
+    "topicserve_jobs",
+    sa.MetaData(),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("id", sa.Text, nullable=False, unique=True),
+    sa.Column("model", sa.Text, nullable=False, index=True),
+    sa.Column("digest", sa.Text, nullable=False),
+    sa.Column("documents", sa.Text),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("stage", sa.Text, nullable=False, default=""),
+    sa.Column("progress", sa.Double, nullable=False, default=0.0),
+    sa.Column("result", sa.Text),
+    sa.Column("error", sa.Text, nullable=False, default=""),
+    sa.Column("worker", sa.Text),
+    sa.Column("attempts", sa.Integer, nullable=False, default=0),
+    sa.Column("publishing", sa.Boolean, nullable=False, default=False),
+    sa.Column("created", sa.Double, nullable=False, default=time.time),
+    sa.Column("updated", sa.Double, nullable=False, default=time.time, onupdate=time.time),
+    sqlite_autoincrement=True,
+)
+
+
+class Database:
+    """Safe to share between threads. It connects, and makes its tables, when it is first used.
+
+    Any failure of the database is Unavailable.
+    """
+
+    def __init__(self, objects: Objects, jobs_url: str | None) -> None:
+        """Raises NotReady if this store can have no jobs without a `jobs_url`."""
+        url = _parse(jobs_url) if jobs_url else _inside(objects)
+        self.url = url.render_as_string(hide_password=False)
+        # None for PostgreSQL.
+        self.file = Path(str(url.database)) if url.drivername == "sqlite" else None
+        self.engine = sa.create_engine(
+            url,
+            hide_parameters=True,
+            pool_pre_ping=not self.file,
+            connect_args={"timeout": _SQLITE_LOCK_SECONDS} if self.file else {},
+        )
+        self.dbos = DBOSClient(
+            system_database_engine=self.engine,
+            serializer=DBOSPortableJSONSerializer(),  # The default is pickle.
+            application_name=APPLICATION,
+            retry_connection_errors=False,
+            lazy=True,
+        )
+        self._preparing = threading.Lock()
+        self._prepared = False
+
+    @contextmanager
+    def reaching(self) -> Iterator[None]:
+        """For any use of `engine` or `dbos`."""
+        try:
+            with self._preparing:
+                if not self._prepared:
+                    self._prepare()
+                    self._prepared = True
+            yield
+        except (sa.exc.SQLAlchemyError, dbos_errors.DBOSException, OSError) as error:
+            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            raise Unavailable(f"The job database failed: {cause}") from error
+
+    @contextmanager
+    def transaction(self) -> Iterator[sa.Connection]:
+        with self.reaching(), self.engine.begin() as connection:
+            yield connection
+
+    def _prepare(self) -> None:
+        if self.file:
+            self.file.parent.mkdir(exist_ok=True)
+        DBOS.migrate(self.url)
+        try:
+            self._create_tables()
+        except sa.exc.DBAPIError:  # Another process was doing the same.
+            time.sleep(0.5)
+            self._create_tables()
+
+    def _create_tables(self) -> None:
+        with self.engine.begin() as connection:
+            if self.file:  # So that reading a job never waits for a worker.
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+            JOBS.metadata.create_all(connection)
+
+
+def _inside(objects: Objects) -> sa.URL:
+    if objects.root is None:
+        raise NotReady(
+            "A store at a URL cannot hold the job database. To fine-tune, start servers and "
+            "workers with --jobs-url postgresql://USER@HOST/DATABASE."
+        )
+    objects.require_writable()
+    return sa.URL.create("sqlite", database=str(objects.root / _SQLITE_FILE))
+
+
+def _parse(jobs_url: str) -> sa.URL:
+    try:
+        url = sa.make_url(jobs_url)
+    except (sa.exc.ArgumentError, ValueError):
+        url = None
+    if url and url.database and url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg", query={**_POSTGRES_OPTIONS, **url.query})
+    if url and url.database and url.drivername == "sqlite":
+        return url.set(database=str(Path(url.database).resolve()))
+    # The URL is not quoted, since it may hold a password.
+    raise InvalidInput(
+        "--jobs-url must be like postgresql://USER:PASSWORD@HOST/DATABASE, or sqlite:///FILE."
+    )

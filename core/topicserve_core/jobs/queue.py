@@ -1,0 +1,158 @@
+"""Queueing, finding and cancelling jobs."""
+
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+from dbos import EnqueueOptions, WorkflowSerializationFormat
+
+from topicserve_core.corpus import Document
+from topicserve_core.edits import FineTuneResult
+from topicserve_core.errors import Conflict, InvalidInput, NotFound, Unavailable, quoted
+from topicserve_core.jobs.database import APPLICATION_VERSION, JOBS, QUEUE, WORKFLOW, Database
+from topicserve_core.jobs.presence import living_workers
+from topicserve_core.jobs.records import UNFINISHED, Job, JobRequest, State
+from topicserve_core.store.references import Reference
+from topicserve_core.store.segments import StoredDocument, read_segments, write_segment
+from topicserve_core.store.store import Store
+
+_MAX_ID_LENGTH = 200
+_DOCUMENTS = "jobs/documents"
+# Younger documents that no job lists may belong to one that is being queued.
+_ABANDONED_AFTER = timedelta(hours=1)
+_BY_ID = JOBS.select().where(JOBS.c.id == sa.bindparam("id"))
+
+
+def check_id(job_id: str, field: str) -> str:
+    if not (0 < len(job_id) <= _MAX_ID_LENGTH and job_id.isprintable()):
+        raise InvalidInput(
+            f"{field} is {quoted(job_id)}. Use from 1 to {_MAX_ID_LENGTH} printable characters.",
+            field=field,
+        )
+    return job_id
+
+
+class JobQueue:
+    """A store's jobs. Any number of threads and processes may share them. Every method blocks."""
+
+    def __init__(self, store: Store, jobs_url: str | None = None) -> None:
+        self.store = store
+        self.database = Database(store.objects, jobs_url)
+
+    def submit(
+        self, job_id: str, digest: str, request: JobRequest, documents: Sequence[Document]
+    ) -> Job:
+        """Queue a job, or return the one that this request has queued already."""
+        name = Reference.parse(request.model).name
+        key = self._write_documents(documents) if documents else None
+        row = {"id": job_id, "model": name, "digest": digest, "documents": key}
+        with self.database.reaching(), suppress(sa.exc.IntegrityError):  # The id is taken.
+            self._enqueue(row, request)
+        job = self.get(job_id)
+        if job.documents != key:
+            self._delete(key)
+        return _same_request(job, digest)
+
+    def repeated(self, job_id: str, digest: str) -> Job | None:
+        """The job that this request has queued already, if any."""
+        try:
+            return _same_request(self.get(job_id), digest)
+        except NotFound:
+            return None
+
+    def get(self, job_id: str) -> Job:
+        if not (jobs := self._run(_BY_ID, {"id": job_id})):
+            raise NotFound(f"There is no job {quoted(job_id)}.", field="id")
+        return jobs[0]
+
+    def newest(self, count: int, *, model: str = "", before: int = 0) -> list[Job]:
+        """Newest first: of one model if it is given, and numbered below `before` unless it is 0."""
+        query = JOBS.select().order_by(JOBS.c.number.desc()).limit(count)
+        if model:
+            query = query.where(JOBS.c.model == model)
+        if before:
+            query = query.where(JOBS.c.number < before)
+        return self._run(query)
+
+    def cancel(self, job_id: str) -> Job:
+        """Cancel a job, unless it has ended or begun to publish.
+
+        DBOS is not told. The worker stops at its next report, and the model's next job must
+        not start before then.
+        """
+        stoppable = JOBS.c.state.in_(UNFINISHED) & ~JOBS.c.publishing
+        return self.change(job_id, stoppable, state=State.CANCELLED, stage="") or self.get(job_id)
+
+    def change(self, job_id: str, condition: sa.ColumnElement[bool], **values: Any) -> Job | None:
+        """Update a job if the condition holds, and return it. One that ends loses its documents."""
+        update = JOBS.update().where(JOBS.c.id == job_id, condition).values(values)
+        job = next(iter(self._run(update.returning(JOBS))), None)
+        if job and job.ended:
+            self._delete(job.documents)
+        return job
+
+    def has_worker(self) -> bool:
+        return bool(living_workers(self.database))
+
+    def documents(self, job: Job) -> list[Document]:
+        stored = read_segments(self.store.objects, [job.documents] if job.documents else [])
+        return [Document(d.id, d.text, d.labels, d.authors) for d in stored]
+
+    def delete_abandoned_documents(self) -> None:
+        """Those left by a process that died as it queued or ended a job."""
+        cutoff = datetime.now(UTC) - _ABANDONED_AFTER
+        old = {key for key, time in self.store.objects.keys(_DOCUMENTS).items() if time < cutoff}
+        needed = self._run(JOBS.select().where(JOBS.c.state.in_(UNFINISHED)))
+        for key in old - {job.documents for job in needed}:
+            self._delete(key)
+
+    def _enqueue(self, row: dict[str, Any], request: JobRequest) -> None:
+        """In one transaction, so that no job is listed that DBOS will not run."""
+        with self.database.engine.begin() as connection:
+            insert = JOBS.insert().values(**row, state=State.QUEUED).returning(JOBS.c.number)
+            number = connection.execute(insert).scalar_one()
+            options = EnqueueOptions(
+                workflow_name=WORKFLOW,
+                workflow_id=f"job-{number}",
+                queue_name=QUEUE,
+                queue_partition_key=row["model"],
+                priority=number,  # An old SQLite times jobs to the second, too coarse to order.
+                app_version=APPLICATION_VERSION,
+                serialization_type=WorkflowSerializationFormat.PORTABLE,
+            )
+            arguments = row["id"], request.model_dump_json(exclude_defaults=True)
+            self.database.dbos.enqueue_in_transaction(connection, options, *arguments)
+
+    def _run(self, statement: sa.Executable, parameters: dict[str, str] | None = None) -> list[Job]:
+        with self.database.transaction() as connection:
+            rows = connection.execute(statement, parameters).mappings().all()
+        return [_job(**row) for row in rows]
+
+    def _write_documents(self, documents: Sequence[Document]) -> str:
+        self.store.objects.require_writable()
+        key = f"{_DOCUMENTS}/{uuid.uuid4().hex}.json.gz"
+        stored = [StoredDocument(d.id, d.text, d.labels, d.authors) for d in documents]
+        write_segment(self.store.objects, key, stored)
+        return key
+
+    def _delete(self, key: str | None) -> None:
+        if key:
+            with suppress(FileNotFoundError, Unavailable):  # A worker clears up what is left.
+                self.store.objects.delete(key)
+
+
+def _job(result: str | None, **fields: Any) -> Job:
+    return Job(result=FineTuneResult.model_validate_json(result) if result else None, **fields)
+
+
+def _same_request(job: Job, digest: str) -> Job:
+    if job.digest != digest:
+        raise Conflict(
+            f"The request id {quoted(job.id)} was used for a different request, on {job.model}. "
+            "Give each request an id of its own.",
+            field="request_id",
+        )
+    return job

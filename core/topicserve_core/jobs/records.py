@@ -1,0 +1,56 @@
+"""What is known of a job."""
+
+from enum import StrEnum
+
+from topicserve_core.edits import Edits, FineTuneResult
+from topicserve_core.record import Record
+
+# The stage that a job reports before it writes to the store. From then on it cannot be cancelled.
+PUBLISHING = "Publishing"
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+UNFINISHED = (State.QUEUED, State.RUNNING)
+
+
+class JobRequest(Record):
+    # "news" or "news@3"
+    model: str
+    edits: Edits
+    candidate_only: bool = False
+
+
+class Job(Record):
+    """A row of the jobs table. Job in jobs.proto describes what callers see of it."""
+
+    # Rises with each job.
+    number: int
+    id: str
+    model: str
+    # Of the request as it was sent, to tell a repeat from a reused id.
+    digest: str
+    # The key in the store of the request's documents, which last until the job ends.
+    documents: str | None
+    state: State
+    stage: str
+    progress: float
+    result: FineTuneResult | None
+    error: str
+    # The worker that took it last, and how many workers took it and did not hand it back.
+    worker: str | None
+    attempts: int
+    publishing: bool
+    # Seconds since the epoch.
+    created: float
+    updated: float
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in UNFINISHED

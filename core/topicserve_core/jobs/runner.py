@@ -1,0 +1,217 @@
+"""Takes jobs from the queue one at a time, and records what becomes of each."""
+
+import functools
+import logging
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
+
+from topicserve_core.corpus import Document
+from topicserve_core.edits import FineTuneResult
+from topicserve_core.errors import NotReady, TopicserveError, Unavailable
+from topicserve_core.jobs.database import APPLICATION, APPLICATION_VERSION, JOBS, QUEUE, WORKFLOW
+from topicserve_core.jobs.presence import Presence, living_workers
+from topicserve_core.jobs.queue import JobQueue
+from topicserve_core.jobs.records import PUBLISHING, UNFINISHED, Job, JobRequest, State
+
+_log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.1
+_REPORT_SECONDS = 0.1
+_UPKEEP_SECONDS = 1.0
+_TIDY_SECONDS = 3_600
+_HAND_BACK_SECONDS = 3.0
+# A job that kills its worker, such as by running out of memory, must not block its model for ever.
+_MAX_ATTEMPTS = 3
+# The pauses after which a job is tried again, when the store is unreachable.
+_STORE_RETRY_SECONDS = (2, 10)
+_T = TypeVar("_T")
+
+
+class Work(Protocol):
+    """Does a job. It may be called again for the same job, and must then not publish again."""
+
+    def __call__(
+        self,
+        job_id: str,
+        request: JobRequest,
+        documents: Sequence[Document],
+        progress: Callable[[str, float], None],
+    ) -> FineTuneResult: ...
+
+
+class _Interrupted(Exception):
+    """The job was cancelled, or another worker has it, or this one is stopping."""
+
+
+class Runner:
+    """A process has at most one, since DBOS is global. It counts as alive once it is made."""
+
+    def __init__(self, queue: JobQueue) -> None:
+        self._queue = queue
+        self._presence = Presence(queue.database)
+        self._mine = (JOBS.c.worker == self._presence.id) & (JOBS.c.state == State.RUNNING)
+        self._stopping = threading.Event()
+        self._busy = threading.Lock()
+        _patiently(self._presence.hold)
+
+    def run(self, work: Work, stopping: Callable[[], bool]) -> None:
+        """Run jobs until `stopping`. The process must then exit, leaving DBOS's threads behind."""
+        self._launch(work)
+        _log.info("Worker %s is ready for jobs", self._presence.id)
+        next_upkeep = next_tidy = 0.0
+        while not stopping():
+            if (now := time.monotonic()) >= next_upkeep:
+                next_upkeep = now + _UPKEEP_SECONDS
+                try:
+                    self._presence.hold()
+                    self._recover_orphans()
+                    if now >= next_tidy:
+                        next_tidy = now + _TIDY_SECONDS
+                        self._queue.delete_abandoned_documents()
+                except Unavailable as error:
+                    _warn_now_and_then(error)
+            time.sleep(_POLL_SECONDS)
+        self._stopping.set()
+        self._busy.acquire(timeout=_HAND_BACK_SECONDS)
+
+    def _launch(self, work: Work) -> None:
+        # Attempts are counted in the jobs table, where giving up can be explained.
+        @DBOS.workflow(name=WORKFLOW, max_recovery_attempts=None)
+        def workflow(job_id: str, request: str) -> None:
+            with self._busy:
+                self._take(job_id, request, work)
+            if self._stopping.is_set():
+                threading.Event().wait()  # To return would tell DBOS that the job is over.
+
+        database = self._queue.database
+        config = DBOSConfig(
+            name=APPLICATION,
+            system_database_url=database.url,
+            application_version=APPLICATION_VERSION,
+            executor_id=self._presence.id,
+            serializer=DBOSPortableJSONSerializer(),
+            run_migrations=False,
+            log_level="ERROR",  # While the database is down, it would warn at every poll.
+        )
+        with database.reaching():
+            database.dbos.register_queue(
+                QUEUE,
+                worker_concurrency=1,
+                partition_concurrency=1,
+                polling_interval_sec=_POLL_SECONDS,
+            )
+            DBOS(config=config)
+            DBOS.launch()
+
+    def _recover_orphans(self) -> None:
+        """Queue the jobs of dead workers again, ahead of their models' later jobs."""
+        database = self._queue.database
+        with database.reaching():
+            taken = database.dbos.list_workflows(
+                status="PENDING", load_input=False, load_output=False
+            )
+            others = {job.executor_id for job in taken if job.executor_id} - {self._presence.id}
+            if others and (dead := others - living_workers(database)):
+                DBOS.recover_workflows(sorted(dead))
+
+    def _take(self, job_id: str, request: str, work: Work) -> None:
+        job = _patiently(
+            lambda: self._queue.change(
+                job_id,
+                JOBS.c.state.in_(UNFINISHED),
+                state=State.RUNNING,
+                stage="Starting",
+                progress=0.0,
+                worker=self._presence.id,
+                attempts=JOBS.c.attempts + 1,
+            )
+        )
+        if job is None:  # It was cancelled, or its last worker died just as it ended.
+            return
+        _log.info("Job %s on %s started", job.id, job.model)
+        try:
+            result = self._attempt(job, JobRequest.model_validate_json(request), work)
+        except _Interrupted:
+            _log.info("Job %s was interrupted", job.id)
+            attempts = JOBS.c.attempts - 1
+            self._record(job, state=State.QUEUED, stage="", progress=0.0, attempts=attempts)
+        except Exception as error:
+            self._record(job, state=State.FAILED, stage="", error=_explain(job, error))
+        else:
+            _log.info("Job %s published %s@%d", job.id, job.model, result.version)
+            self._record(
+                job, state=State.SUCCEEDED, stage="", progress=1.0, result=result.model_dump_json()
+            )
+
+    def _attempt(self, job: Job, request: JobRequest, work: Work) -> FineTuneResult:
+        # One that was publishing may be live, and needs only to say so. It gets a further try.
+        if job.attempts > _MAX_ATTEMPTS + job.publishing:
+            raise NotReady(
+                f"The job's worker died {job.attempts - 1} times while running it, so it was given "
+                "up. Check whether the worker ran out of memory."
+            )
+        progress = self._reporter(job)
+        for pause in _STORE_RETRY_SECONDS:
+            try:
+                return work(job.id, request, self._queue.documents(job), progress)
+            except Unavailable as error:
+                _log.warning("Job %s will be tried again in %d s. %s", job.id, pause, error)
+                self._stopping.wait(pause)
+                progress("Starting again", 0.0)
+        return work(job.id, request, self._queue.documents(job), progress)
+
+    def _reporter(self, job: Job) -> Callable[[str, float], None]:
+        last_stage, next_report = "", 0.0
+
+        def progress(stage: str, done: float) -> None:
+            nonlocal last_stage, next_report
+            if self._stopping.is_set():
+                raise _Interrupted
+            if stage == last_stage and time.monotonic() < next_report:
+                return
+            last_stage, next_report = stage, time.monotonic() + _REPORT_SECONDS
+            # This update and a cancel's exclude each other, so only one of them takes effect.
+            publishing = JOBS.c.publishing | (stage == PUBLISHING)
+            if not self._record(job, stage=stage, progress=done, publishing=publishing):
+                raise _Interrupted
+
+        return progress
+
+    def _record(self, job: Job, **values: Any) -> bool:
+        """Update the job, and return True, if it is still running and still this worker's."""
+        return _patiently(lambda: self._queue.change(job.id, self._mine, **values)) is not None
+
+
+def _explain(job: Job, error: Exception) -> str:
+    """Log a job's failure, and return what its caller is told."""
+    if isinstance(error, TopicserveError):
+        _log.warning("Job %s failed. %s", job.id, error)
+        return str(error).replace("\0", "")  # PostgreSQL cannot store that character.
+    # Its message is left out, since that could quote a document.
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    _log.error("Job %s failed with %s:\n%s", job.id, type(error).__name__, frames)
+    return f"The worker failed with {type(error).__name__}. Its log has the place."
+
+
+def _patiently(call: Callable[[], _T]) -> _T:
+    """Wait for as long as the job database is unreachable."""
+    while True:
+        try:
+            return call()
+        except Unavailable as error:
+            _warn_now_and_then(error)
+            time.sleep(_UPKEEP_SECONDS)
+
+
+def _warn_now_and_then(error: Unavailable) -> None:
+    _warn_once(str(error), minute=time.monotonic() // 60)
+
+
+@functools.lru_cache(maxsize=8)
+def _warn_once(message: str, minute: float) -> None:
+    _log.warning("%s. Trying again.", message.rstrip("."))

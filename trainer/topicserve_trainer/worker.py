@@ -1,0 +1,84 @@
+"""The process that runs fine-tune jobs."""
+
+import gc
+import logging
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, NoReturn
+
+from topicserve_core.cores import usable_cores
+from topicserve_core.corpus import Document
+from topicserve_core.edits import FineTuneResult
+from topicserve_core.jobs.queue import JobQueue
+from topicserve_core.jobs.records import JobRequest
+from topicserve_core.jobs.runner import Runner, Work
+from topicserve_core.store.store import Store
+from topicserve_trainer.progress import Progress
+
+if TYPE_CHECKING:
+    from topicserve_core.runtime import DeviceChoice
+
+_log = logging.getLogger(__name__)
+
+
+def run_worker(
+    location: str, jobs_url: str | None, device: "DeviceChoice", *, yielding: bool
+) -> NoReturn:
+    """Run jobs until SIGINT or SIGTERM. A job under way then goes back to the queue.
+
+    A `yielding` worker uses only the CPU time that nothing else wants, and leaves a core free.
+    """
+    if yielding:
+        _lower_priority()
+    # Read by torch and NumPy, which is why they are imported later.
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(usable_cores() - yielding, 1)))
+    store = Store(location)
+    store.objects.require_writable()
+    runner = Runner(JobQueue(store, jobs_url))
+    work = _warm_up(store, device)
+
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: signals.append(number))
+    runner.run(work, stopping=lambda: bool(signals))
+    _log.info("The worker has stopped")
+    os._exit(0)
+
+
+def _lower_priority() -> None:
+    """Only threads that start after this inherit it."""
+    os.nice(19)
+    with suppress(AttributeError, OSError):  # Linux alone has this class, which is lower still.
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+
+
+def _warm_up(store: Store, device: "DeviceChoice") -> Work:
+    """Load what a job needs, so that the first is as quick as the rest."""
+    import torch
+
+    from topicserve_trainer.finetune import fine_tune
+    from topicserve_trainer.loop import choose_training_device
+
+    training_device = choose_training_device(device)
+    _log.info("Jobs run on %s, with %d CPU threads", training_device, torch.get_num_threads())
+    # The first optimizer imports much more of torch.
+    torch.optim.Adam([torch.zeros(1, device=training_device)]).step()
+    gc.freeze()
+
+    def work(
+        job_id: str, request: JobRequest, documents: Sequence[Document], progress: Progress
+    ) -> FineTuneResult:
+        return fine_tune(
+            store,
+            request.model,
+            request.edits,
+            documents,
+            job_id=job_id,
+            candidate_only=request.candidate_only,
+            device=device,
+            progress=progress,
+        )
+
+    return work
