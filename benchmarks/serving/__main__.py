@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks.serving import dense_model, load, peers, quality, report, workload
+from tests.support import COMMAND, DATA
 from topicserve_core.corpus import read_corpus
 
 
@@ -29,8 +30,7 @@ def main() -> None:
     cores = sorted(os.sched_getaffinity(0))
     if len(cores) < 2:
         raise SystemExit("The benchmark needs two cores: one for the server, one for the load.")
-    data = Path(os.environ.get("TOPICSERVE_DATA", "../shared/data"))
-    train_file, test_file = (data / f"{options.corpus}.{s}.jsonl.gz" for s in ("train", "test"))
+    train_file, test_file = (DATA / f"{options.corpus}.{s}.jsonl.gz" for s in ("train", "test"))
     if not train_file.exists():
         raise SystemExit(f"There is no {train_file}. Set TOPICSERVE_DATA to the corpora's folder.")
     train = [document.text for document in read_corpus(train_file)]
@@ -40,7 +40,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         store = options.store or Path(folder, "store")
         if options.store is None:
-            command = [peers.TOPICSERVE, "train", train_file, "--name", model, "--store", store]
+            command = [COMMAND, "train", train_file, "--name", model, "--store", store]
             subprocess.run(command, check=True)
         dense_model.write(Path(folder), train)
         ours = peers.topicserve(store, model)

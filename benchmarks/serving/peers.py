@@ -17,9 +17,9 @@ from pathlib import Path
 
 import psutil
 
+from tests.support import COMMAND
 from topicserve.v1 import topics_pb2
 
-TOPICSERVE = Path(sys.executable).with_name("topicserve")
 _START_SECONDS = 120
 
 
@@ -40,9 +40,9 @@ class Peer:
 
 def topicserve(store: Path, model: str) -> Peer:
     def command(port: int) -> list[str]:
-        ports = ["--port", str(port), "--metrics-port", str(free_port())]
+        ports = ["--port", str(port), "--metrics-port", "0"]
         options = ["--store", str(store), "--device", "cpu", "--no-worker"]
-        return [str(TOPICSERVE), "serve", *options, *ports]
+        return [COMMAND, "serve", *options, *ports]
 
     return Peer("topicserve", command, _infer_topics(model), rival=False)
 
@@ -88,7 +88,7 @@ class Server:
         return [self.process, *self.process.children(recursive=True)]
 
 
-def free_port() -> int:
+def _free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 
@@ -96,7 +96,7 @@ def free_port() -> int:
 @contextmanager
 def running(peer: Peer, core: int) -> Iterator[Server]:
     """Start a peer on one core, wait until it listens, and stop it afterwards."""
-    port = free_port()
+    port = _free_port()
     command = ["taskset", "--cpu-list", str(core), *peer.command(port)]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     with (

@@ -6,15 +6,14 @@ import numpy as np
 
 from topicserve_client import TopicClient
 from topicserve_core.corpus import Document
-
-BINS = 15
+from topicserve_trainer.metrics import calibration_error
 
 
 @dataclass(frozen=True)
 class Quality:
     documents: int
     accuracy: float  # Of the best-scored label. A document with no labels counts as wrong.
-    calibration_error: float  # Expected, over bins of equal width.
+    calibration_error: float
     abstained_share: float  # Of documents that got no `label`.
 
 
@@ -28,10 +27,9 @@ def measure(target: str, model: str, documents: list[Document]) -> Quality:
         ]
     )
     confidence = np.array([result.confidence for result in results])
-    bins = np.minimum(confidence * BINS, BINS - 1).astype(int)
     return Quality(
         documents=len(results),
         accuracy=float(right.mean()),
-        calibration_error=float(np.abs(np.bincount(bins, right - confidence)).sum() / len(results)),
+        calibration_error=calibration_error(confidence, right),
         abstained_share=sum(result.label is None for result in results) / len(results),
     )

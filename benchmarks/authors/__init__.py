@@ -1,0 +1,1 @@
+"""Author ranking, interests, latency and scale. Run `python -m benchmarks.authors`."""

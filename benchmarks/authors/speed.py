@@ -1,0 +1,92 @@
+"""Latency with one caller, beside an empty gRPC call. Requests are encoded beforehand."""
+
+import random
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import cycle
+
+import grpc
+import numpy as np
+from google.protobuf.message import Message
+
+from benchmarks.serving.peers import Server
+from topicserve.v1 import topics_pb2
+from topicserve_client import TopicClient
+from topicserve_trainer.author_ranking import MIN_DOCUMENTS
+
+CALLS = 1000
+_TURN = 50
+
+Load = tuple[Server, str, list[Message]]
+
+
+def report(server: Server, empty: Server, model: str, texts: list[str]) -> None:
+    with TopicClient(server.target) as client:
+        listed = client.list_authors(model, min_documents=MIN_DOCUMENTS)
+        names = random.Random(0).choices([author.name for author in listed], k=CALLS)
+        authors = client.get_model(model).author_count
+    similar, infer = topics_pb2.SimilarAuthorsRequest, topics_pb2.InferTopicsRequest
+    by_text = [similar(model=model, texts={"texts": [text]}) for text in texts[:CALLS]]
+    by_author = [similar(model=model, author=name) for name in names]
+    interests = [topics_pb2.AuthorInterestsRequest(model=model, authors=[name]) for name in names]
+    documents = [infer(model=model, documents=[{"text": text}]) for text in texts[-CALLS:]]
+    loads: dict[str, Load] = {
+        "empty call": (empty, "InferTopics", [infer()] * CALLS),
+        "AuthorInterests": (server, "AuthorInterests", interests),
+        "SimilarAuthors by author": (server, "SimilarAuthors", by_author),
+        "SimilarAuthors by text": (server, "SimilarAuthors", by_text),
+        "InferTopics": (server, "InferTopics", documents),
+    }
+    latencies = _latencies(loads)
+    with _calling(*loads["SimilarAuthors by author"]):
+        latencies |= _latencies(
+            {"InferTopics, beside nonstop SimilarAuthors": loads["InferTopics"]}
+        )
+
+    memory = server.process.memory_info().rss / 2**20
+    print(f"\n{authors:,} authors; the server's resident memory is {memory:,.0f} MiB.\n")
+    print("| call | p50 ms | p99 ms | times the empty call |\n| --- | --- | --- | --- |")
+    for name, seconds in latencies.items():
+        p50, p99 = np.percentile(seconds, [50, 99])
+        ratio = p50 / np.median(latencies["empty call"])
+        print(f"| {name} | {p50 * 1e3:.2f} | {p99 * 1e3:.2f} | {ratio:.1f} |")
+
+
+def _latencies(loads: dict[str, Load]) -> dict[str, list[float]]:
+    """The loads take turns, so that a slow spell of the machine falls on all of them."""
+    timers = {name: _timed_calls(*load) for name, load in loads.items()}
+    latencies: dict[str, list[float]] = {name: [] for name in loads}
+    for _ in range(CALLS // _TURN):
+        for name, timer in timers.items():
+            latencies[name] += [next(timer) for _ in range(_TURN)]
+    return latencies
+
+
+def _timed_calls(server: Server, method: str, requests: list[Message]) -> Iterator[float]:
+    with grpc.insecure_channel(server.target) as channel:
+        call = channel.unary_unary(f"/topicserve.v1.TopicService/{method}")
+        for request in cycle([request.SerializeToString() for request in requests]):
+            start = time.perf_counter()
+            call(request, timeout=60)
+            yield time.perf_counter() - start
+
+
+@contextmanager
+def _calling(server: Server, method: str, requests: list[Message]) -> Iterator[None]:
+    """Keep one more caller busy."""
+    done = threading.Event()
+
+    def call() -> None:
+        for _ in _timed_calls(server, method, requests):
+            if done.is_set():
+                return
+
+    thread = threading.Thread(target=call)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
