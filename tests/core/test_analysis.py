@@ -1,0 +1,169 @@
+import unicodedata
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import spacy
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from topicserve_core.analysis.analyzer import Analyzer
+from topicserve_core.analysis.tokenizer import Tokenizer, TokenizerRules
+from topicserve_core.analysis.vocabulary import UNKNOWN, Vocabulary, Weighting, WordSequences
+from topicserve_core.corpus import read_corpus
+from topicserve_core.engine import Engine
+from topicserve_core.errors import InvalidInput
+from topicserve_core.store.store import Store
+from topicserve_trainer.tokenized import tokenize
+
+blank = cache(spacy.blank)
+tokenizer = cache(lambda language="en": Tokenizer(TokenizerRules.of_language(language)))
+
+
+def plain_words(text, language="en"):
+    """The definition: spaCy's own pipeline on each normalised chunk, cut every 64 characters."""
+    words = []
+    for chunk in text.split():
+        chunk = unicodedata.normalize("NFKC", chunk).replace("’", "'")
+        for part in "".join(c for c in chunk if c not in "\u00ad\u200b\u2060\ufeff").split():
+            for start in range(0, len(part), 64):
+                words += [t.lower_ for t in blank(language).tokenizer(part[start : start + 64])]
+    return words
+
+
+def analyzer_of(words, language="en", cache_size=200_000):
+    weighting = Weighting(lead_boost=0, lead_span=1, unknown_weight=1)
+    vocabulary = Vocabulary(words, np.empty(0, int), np.ones(len(words)), weighting)
+    nothing = WordSequences(np.empty(0, int), np.zeros(1, int))
+    return Analyzer(tokenizer(language), vocabulary, [], nothing, cache_size)
+
+
+def as_words(sequences, words):
+    ids = sequences.ids.tolist()
+    found = [words[i] if i != UNKNOWN else None for i in ids]
+    return [found[start:end] for start, end in pairwise(sequences.offsets.tolist())]
+
+
+def assert_plain(texts, language="en"):
+    """Serving, with a cold cache and a warm one, and training all give the plain words."""
+    expected = [plain_words(text, language) for text in texts]
+    words = list({word for document in expected for word in document})
+    analyzer = analyzer_of(words, language)
+    for _ in range(2):
+        for start in range(0, len(texts), 500):
+            found = as_words(analyzer.word_ids(texts[start : start + 500]), words)
+            assert found == expected[start : start + 500]
+    corpus = tokenize(texts, tokenizer(language), {})
+    assert as_words(corpus.documents, corpus.words) == expected
+
+
+FRAGMENTS = [
+    *[
+        "can't",
+        "Mr.",
+        "e.g.",
+        "U.S.",
+        ":)",
+        ":-(",
+        "(:",
+        "<3",
+        "c++",
+        "10km",
+        "3.5",
+        "$5",
+        "a.m.",
+        "gonna",
+        "’s",
+        "n't",
+        "http://a.example/b",
+    ],
+    *[
+        "z.B.",
+        "dell'",
+        "l'eau",
+        "é",
+        "é",
+        "ﬁ",
+        "ß",
+        "İ",
+        "Σ",
+        "Жук",
+        "語",
+        "😀",
+        "...",
+        "--",
+        "\xad",
+        "\u200b",
+        "¨",
+        "\x00",
+    ],
+    *".,;:!?()[]\"'-_/\\@#%&*=",
+    *(" ", " ", " ", "\n", "\t", "\u00a0", "\u2028", "Word", "a", "x" * 40),
+]
+TEXTS = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=3), max_size=25).map("".join)
+
+
+@pytest.mark.parametrize("language", ["en", "de", "ru"])
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(texts=st.lists(TEXTS, min_size=1, max_size=5))
+def test_cached_analysis_is_plain_spacy(language, texts):
+    assert_plain(texts, language)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1_800)
+def test_cached_analysis_is_plain_spacy_on_every_public_corpus(data):
+    paths = sorted(data.glob("*.jsonl.gz"))
+    assert paths
+    for path in paths:
+        assert_plain([document.text for document in read_corpus(path)])
+
+
+def test_a_bundle_gives_the_terms_and_values_of_the_definition(trained_store, sample):
+    analyzer = Engine.open(Store(trained_store), "news").analyzer
+    vocabulary = analyzer.vocabulary
+    term_ids = {term: i for i, term in enumerate(vocabulary.terms)}
+    texts = [document.text for document in sample] + ["", "xyzzy hockey team " * 200]
+    features = vocabulary.features(analyzer.word_ids(texts)).matrix(len(vocabulary)).toarray()
+    weighting = vocabulary.weighting
+    for text, row in zip(texts, features, strict=True):
+        words, counts = plain_words(text), Counter()
+        for start in range(len(words)):
+            for term in {" ".join(words[start : start + n]) for n in (1, 2, 3)} & term_ids.keys():
+                lead = weighting.lead_boost * np.exp(-start / weighting.lead_span)
+                counts[term_ids[term]] += 1 + lead
+        expected = np.zeros(len(vocabulary))
+        for term, count in counts.items():
+            expected[term] = (1 + np.log(count)) * vocabulary.term_weights[term]
+        unknown = sum(word not in term_ids for word in words) * weighting.unknown_weight**2
+        assert row == pytest.approx(
+            expected / np.sqrt(expected @ expected + unknown or 1), abs=1e-6
+        )
+
+
+def test_the_cache_is_bounded_and_safe_between_threads():
+    analyzer = analyzer_of(["known", ","], cache_size=50)
+
+    def analyse(n):
+        return analyzer.word_ids([f"Known, new{n}a new{n}b"] * 2).ids.tolist()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(analyse, range(2_000))) == [[0, 1, UNKNOWN, UNKNOWN] * 2] * 2_000
+    assert len(analyzer._cache) <= 50
+
+
+def test_the_rules_travel_with_the_model_not_with_spacy():
+    rules = tokenizer().rules
+    changed = rules.model_copy(update={"special_cases": {"gimme": ["gi", "mme"]}})
+    stored = TokenizerRules.model_validate_json(changed.model_dump_json())
+    assert Tokenizer(stored).words("gimme gonna") == ["gi", "mme", "gonna"]
+    assert tokenizer().words("gimme gonna") == ["gimme", "gon", "na"]
+
+
+@pytest.mark.parametrize("language", ["klingon", "", "ja", "zh", "../en"])
+def test_a_language_without_rules_is_refused(language):
+    with pytest.raises(InvalidInput, match="--language"):
+        TokenizerRules.of_language(language)
