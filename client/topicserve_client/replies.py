@@ -175,7 +175,7 @@ def _topic_weights(messages: Iterable[topics_pb2.TopicWeight]) -> list[TopicWeig
 
 
 def _label_scores(messages: Iterable[topics_pb2.LabelScore]) -> list[LabelScore]:
-    return [LabelScore(each.name, each.score) for each in messages]
+    return [LabelScore(each.name, each.score, each.selected) for each in messages]
 
 
 def _word_weights(messages: Iterable[models_pb2.WordWeight]) -> list[WordWeight]:

@@ -39,6 +39,9 @@ class TopicWeight:
 class LabelScore:
     name: str
     score: float
+    selected: bool = (
+        False  # Whether it applies to the document. In a multi-label model, several can.
+    )
 
 
 @dataclass(slots=True)

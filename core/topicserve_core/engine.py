@@ -44,6 +44,8 @@ class Result(NamedTuple):
     labels: list[tuple[str, float]]
     known_word_share: float
     words: list[tuple[str, float]]
+    # The names of the labels that apply. All are in `labels`, whatever `top_k` is.
+    selected: tuple[str, ...] = ()
 
 
 class Scores(NamedTuple):
@@ -65,7 +67,7 @@ class Engine:
         self.encoder = OnnxEncoder(folder.path, device)
         self._authors = AuthorIndex(folder.path) if info.author_count else None
         self._folder = folder  # A downloaded copy lasts only as long as this is held.
-        self.scorer = TopicScorer(info.topics, info.temperature)
+        self.scorer = TopicScorer.of(info)
         self._labels = info.labels
 
     @classmethod
@@ -118,8 +120,22 @@ class Engine:
             status = Status.OK
             if confidence < options.min_confidence:
                 status, label = Status.ABSTAINED, None
-            results.append(Result(status, label, confidence, topics, labels, known, words))
+            selected = () if label is None else (label,)
+            results.append(
+                Result(status, label, confidence, topics, labels, known, words, selected)
+            )
+        if self.info.multi_label:
+            self._select_several(results, scores.labels, options.min_confidence)
         return results
+
+    def _select_several(self, results: list[Result], scores: Floats, min_confidence: float) -> None:
+        applies = self.scorer.selected(scores) & (scores >= min_confidence)
+        for row in np.flatnonzero(applies.sum(axis=1) > 1).tolist():
+            if (result := results[row]).label is not None:
+                found = {self._labels[i]: scores[row, i].item() for i in applies[row].nonzero()[0]}
+                labels = sorted((dict(result.labels) | found).items(), key=lambda item: -item[1])
+                selected = tuple(name for name, _ in labels if name in found)
+                results[row] = result._replace(labels=labels, selected=selected)
 
     def _explain(self, scores: Scores, row: int, label: str | None) -> list[tuple[str, float]]:
         """How far each term, alone, moves the winning topic's logit above the average topic's."""

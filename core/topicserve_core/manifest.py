@@ -94,6 +94,11 @@ class ModelInfo(Record):
     # Calibrates confidence: see TopicScorer.
     temperature: float = 1.0
     calibrated: bool = False
+    # Only where documents have several labels: the score from which each of `labels` applies, how
+    # far the labels' total counts against each one, and what is then added. See MultiLabelScorer.
+    thresholds: tuple[float, ...] = ()
+    rivalry: float = 1.0
+    label_offset: float = 0.0
     scores: dict[str, float] = {}
     document_count: int
     author_count: int = 0
@@ -111,6 +116,10 @@ class ModelInfo(Record):
     @property
     def labels(self) -> list[str]:
         return labels_of(self.topics)
+
+    @property
+    def multi_label(self) -> bool:
+        return bool(self.thresholds)
 
     def topic_index(self, reference: str, *, field: str = "topic") -> int:
         """The position in `topics` of the topic with this name, or else this id."""

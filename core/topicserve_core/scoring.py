@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from topicserve_core.arrays import Floats, Ints
-from topicserve_core.manifest import Topic, labels_of
+from topicserve_core.arrays import Floats, Ints, Mask
+from topicserve_core.manifest import ModelInfo, Topic, labels_of
 
 # No weight is exactly 0, so labels can be compared even when a topic with no label takes all.
 _LEAST_LOGIT = -600.0
@@ -31,6 +31,13 @@ class TopicScorer:
         self._groups = topic_groups(topics)
         self._membership = np.eye(self._groups.max() + 1)[self._groups]
 
+    @staticmethod
+    def of(info: ModelInfo) -> "TopicScorer":
+        """The scorer that a version answers with."""
+        if info.multi_label:
+            return MultiLabelScorer(info)
+        return TopicScorer(info.topics, info.temperature)
+
     def __call__(self, logits: Floats) -> tuple[Floats, Floats]:
         """[documents, topics] to weights [documents, topics] and scores [documents, labels]."""
         odds = _relative_odds(logits.astype(np.float64))
@@ -39,6 +46,47 @@ class TopicScorer:
         groups /= groups.sum(axis=1, keepdims=True)
         labels = groups[:, : self._label_count]
         return odds * (groups / group_odds)[:, self._groups], labels / labels.sum(1, keepdims=True)
+
+    def selected(self, scores: Floats) -> Mask:
+        """The labels that apply, given their scores [documents, labels]. The best always does."""
+        best: Mask = np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
+        return best
+
+    def label_logits(self, logits: Floats) -> tuple[Floats, Floats]:
+        """The log of each label's odds [documents, labels], and of all labels' [documents, 1]."""
+        odds = (_relative_odds(logits.astype(np.float64)) @ self._membership)[
+            :, : self._label_count
+        ]
+        shift = logits.max(axis=1, keepdims=True)
+        return np.log(odds) + shift, np.log(odds.sum(axis=1, keepdims=True)) + shift
+
+
+class MultiLabelScorer(TopicScorer):
+    """A label's score is the probability that it applies, so several can be near 1.
+
+    The labels share the document's topic weight in proportion to their scores.
+    """
+
+    def __init__(self, info: ModelInfo) -> None:
+        super().__init__(info.topics, info.temperature)
+        self._rivalry, self._offset = info.rivalry, info.label_offset
+        self._thresholds = np.array(info.thresholds)
+
+    def __call__(self, logits: Floats) -> tuple[Floats, Floats]:
+        weights, _ = super().__call__(logits)
+        own, total = self.label_logits(logits)
+        log_odds = (own - self._rivalry * total) / self._temperature + self._offset
+        scores = 1 / (1 + np.exp(-np.maximum(log_odds, _LEAST_LOGIT)))
+        before = weights @ self._membership
+        after = before.copy()
+        labelled = after[:, : self._label_count]
+        labelled[:] = scores / scores.sum(1, keepdims=True) * labelled.sum(1, keepdims=True)
+        return weights / np.maximum(before, 1e-300)[:, self._groups] * after[
+            :, self._groups
+        ], scores
+
+    def selected(self, scores: Floats) -> Mask:
+        return super().selected(scores) | (scores >= self._thresholds)
 
 
 def _relative_odds(logits: Floats) -> Floats:

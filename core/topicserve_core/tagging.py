@@ -31,7 +31,10 @@ def tag(
                 "label": result.label,
                 "confidence": result.confidence,
                 "calibrated": engine.info.calibrated,
-                "labels": [{"name": name, "score": score} for name, score in result.labels],
+                "labels": [
+                    {"name": name, "score": score, "selected": name in result.selected}
+                    for name, score in result.labels
+                ],
                 "topics": [{"id": t.id, "name": t.name, "weight": w} for t, w in result.topics],
                 "known_word_share": result.known_word_share,
             }

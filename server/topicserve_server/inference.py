@@ -71,6 +71,6 @@ def _add_result(response: pb.InferTopicsResponse, document_id: str, result: Resu
     for topic, weight in result.topics:
         add_topic(id=topic.id, name=topic.name, weight=weight)
     for name, score in result.labels:
-        add_label(name=name, score=score)
+        add_label(name=name, score=score, selected=name in result.selected)
     for word, weight in result.words:
         message.words.add(word=word, weight=weight)

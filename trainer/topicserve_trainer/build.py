@@ -18,7 +18,7 @@ from topicserve_core.scoring import TopicScorer
 from topicserve_core.store.objects import Folder
 from topicserve_core.store.segments import StoredDocument
 from topicserve_core.store.store import Draft
-from topicserve_trainer.calibration import fit_temperature
+from topicserve_trainer.calibration import calibrate
 from topicserve_trainer.checkpoint import Checkpoint, save_checkpoint
 from topicserve_trainer.dataset import Dataset, build_dataset
 from topicserve_trainer.describe import describe_topics
@@ -26,7 +26,7 @@ from topicserve_trainer.export import check_export, export_encoder
 from topicserve_trainer.fantom.backbones import BACKBONES
 from topicserve_trainer.guidance import Hints, guide
 from topicserve_trainer.loop import fit
-from topicserve_trainer.metrics import label_scores
+from topicserve_trainer.metrics import f1_scores, label_scores
 from topicserve_trainer.model import TopicModel
 from topicserve_trainer.progress import Progress, between
 from topicserve_trainer.s2vntm.model import S2vntm
@@ -92,6 +92,7 @@ def build_draft(
         kind=settings.kind,
         language=settings.language,
         topics=dataset.topics,
+        thresholds=(0.5,) * dataset.labels.shape[1] if dataset.multi_label else (),
         document_count=len(documents),
         term_count=len(dataset.vocabulary),
         settings=settings.model_dump(),
@@ -119,11 +120,14 @@ def _assess(
     held_out = dataset.held_out
     labelled = held_out[dataset.labels[held_out].sum(axis=1) > 0]
     truth = dataset.labels[labelled].toarray() > 0
-    temperature = fit_temperature(info.topics, logits[labelled], truth)
-    weights, labels = TopicScorer(info.topics, temperature or 1.0)(logits)
+    info = calibrate(info, logits[labelled], truth)
+    scorer = TopicScorer.of(info)
+    weights, labels = scorer(logits)
     scores = {"held_out_documents": float(len(held_out))}
     if len(labelled):
         scores |= {"held_out_labelled": len(labelled), **label_scores(labels[labelled], truth)}
+        if info.multi_label:
+            scores["micro_f1"] = f1_scores(scorer.selected(labels[labelled]), truth)[1]
     if (counts := dataset.counts[held_out].tocoo()).nnz:
         probs = np.einsum(
             "nk,kn->n", weights[held_out][counts.row], np.exp(word_log_probs)[:, counts.col]
@@ -141,13 +145,7 @@ def _assess(
         describable=dataset.readable,
     )
     topics = describe_topics(dataset, word_log_probs, weights[dataset.training].mean(axis=0))
-    found = {
-        "topics": tuple(topics),
-        "temperature": temperature or 1.0,
-        "calibrated": temperature is not None,
-        "scores": scores,
-        "author_count": author_count,
-    }
+    found = {"topics": tuple(topics), "scores": scores, "author_count": author_count}
     return info.model_copy(update=found)
 
 

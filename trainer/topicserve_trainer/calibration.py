@@ -1,28 +1,47 @@
-"""Fits the temperature that makes a model's confidence match its accuracy."""
+"""Fits what makes a model's scores match its accuracy, on labelled, held-out documents.
+
+logits: [documents, topics]; truth: [documents, labels]
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import expit, logit
 
 from topicserve_core.arrays import Floats, Mask
-from topicserve_core.manifest import Topic
+from topicserve_core.manifest import ModelInfo, Topic
 from topicserve_core.scoring import TopicScorer
 from topicserve_trainer.metrics import is_right
 
 LEAST_LABELLED_DOCUMENTS = 30
+# Slope, rivalry and offset under which a label applies if it has about a quarter of the weight.
+_PLAIN_CURVE = np.array([1.0, 1.0, 1.4])
+_THRESHOLDS = np.linspace(0.1, 0.9, 33)
+# With this many held-out documents, a label's threshold is half its own and half the common one.
+_HALF_TRUST = 100
 
 
-def fit_temperature(topics: Sequence[Topic], logits: Floats, truth: Mask) -> float | None:
-    """From labelled, held-out documents; None if they are too few, or there is but one label.
+def calibrate(info: ModelInfo, logits: Floats, truth: Mask) -> ModelInfo:
+    """With too few documents, or but one label, it stays uncalibrated."""
+    enough = len(logits) >= LEAST_LABELLED_DOCUMENTS and truth.shape[1] > 1
+    info = info.model_copy(update={"calibrated": enough})
+    if not info.multi_label:
+        temperature = _fit_temperature(info.topics, logits, truth) if enough else 1.0
+        return info.model_copy(update={"temperature": temperature})
+    curve = _fit_curve(info.topics, logits, truth) if enough else _PLAIN_CURVE
+    slope, rivalry, offset = curve.tolist()
+    info = info.model_copy(
+        update={"temperature": 1 / slope, "rivalry": rivalry, "label_offset": offset}
+    )
+    if not enough:
+        return info
+    thresholds = _fit_thresholds(TopicScorer.of(info)(logits)[1], truth).tolist()
+    return info.model_copy(update={"thresholds": tuple(thresholds)})
 
-    logits: [documents, topics]; truth: [documents, labels]
-    """
-    if len(logits) < LEAST_LABELLED_DOCUMENTS or truth.shape[1] < 2:
-        return None
-    right = is_right(TopicScorer(topics)(logits)[1], truth)
-    # Platt's targets: a few documents, all right, are no proof of certainty.
-    targets = np.where(right, (right.sum() + 1) / (right.sum() + 2), 1 / ((~right).sum() + 2))
+
+def _fit_temperature(topics: Sequence[Topic], logits: Floats, truth: Mask) -> float:
+    targets = _soft_targets(is_right(TopicScorer(topics)(logits)[1], truth))
 
     def log_loss(log_temperature: float) -> float:
         scores = TopicScorer(topics, np.exp(log_temperature))(logits)[1]
@@ -30,3 +49,41 @@ def fit_temperature(topics: Sequence[Topic], logits: Floats, truth: Mask) -> flo
         return float(-(targets @ np.log(confidence) + (1 - targets) @ np.log1p(-confidence)))
 
     return float(np.exp(minimize_scalar(log_loss, bounds=(-3, 4), method="bounded").x))
+
+
+def _fit_curve(topics: Sequence[Topic], logits: Floats, truth: Mask) -> Floats:
+    """One logistic curve for all labels, so that it never changes which is best."""
+    own, total = TopicScorer(topics).label_logits(logits)
+    targets = _soft_targets(truth)
+
+    def log_loss(curve: Floats) -> float:
+        log_odds = curve[0] * (own - curve[1] * total) + curve[2]
+        return float((np.logaddexp(0, log_odds) - targets * log_odds).sum(axis=1).mean())
+
+    curve: Floats = minimize(log_loss, _PLAIN_CURVE, bounds=[(0.02, 20), (0, 1), (-50, 50)]).x
+    return curve
+
+
+def _soft_targets(right: Mask) -> Floats:
+    """Platt's targets: a few documents, all right, are no proof of certainty."""
+    return np.where(right, (right.sum() + 1) / (right.sum() + 2), 1 / ((~right).sum() + 2))
+
+
+def _fit_thresholds(scores: Floats, truth: Mask) -> Floats:
+    """Each label's best for F1, drawn towards the best for all labels where it has few examples."""
+    best = np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
+    chosen = (best | (scores >= threshold) for threshold in _THRESHOLDS)
+    hits, given = np.array([[(c & truth).sum(0), c.sum(0)] for c in chosen]).swapaxes(0, 1)
+    examples = truth.sum(axis=0)
+    common = _peak(2 * hits.sum(1, keepdims=True) / (given + examples).sum(1, keepdims=True))
+    own = _peak(2 * hits / np.maximum(given + examples, 1))
+    trust = examples / (examples + _HALF_TRUST)
+    thresholds: Floats = expit(trust * logit(own) + (1 - trust) * logit(common)).round(3)
+    return thresholds
+
+
+def _peak(f1: Floats) -> Floats:
+    """The middle of the thresholds that come close to the best. f1: [thresholds, columns]"""
+    close = f1 >= f1.max(axis=0) - 0.005
+    middle: Floats = _THRESHOLDS @ close / close.sum(axis=0)
+    return middle

@@ -23,6 +23,8 @@ from topicserve_trainer.topic_words import choose_topic_words, readable_terms
 
 # The author decoder learns from the authors with the most documents. Queries cover them all.
 _DECODED_AUTHORS = 4_000
+# A corpus is multi-label if more than this share of its labelled documents have several labels.
+_MULTI_LABEL_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,11 @@ class Dataset:
     @property
     def vocabulary(self) -> Vocabulary:
         return self.analyzer.vocabulary
+
+    @property
+    def multi_label(self) -> bool:
+        sizes = np.diff(self.labels.indptr)
+        return bool((sizes > 1).sum() > _MULTI_LABEL_SHARE * (sizes > 0).sum())
 
     def label_topics(self) -> Mask:
         """[documents, topics]: true for the topics of each document's labels."""

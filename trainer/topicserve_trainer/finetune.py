@@ -167,7 +167,7 @@ class _FineTune:
 
     def _assess(self, build: Build) -> Assessment:
         info = build.draft.info
-        scorer = TopicScorer(info.topics, info.temperature)
+        scorer = TopicScorer.of(info)
 
         def after(rows: Sequence[int]) -> Answers:
             return Answers(info.topics, *scorer(build.logits[np.array(rows, int)]))

@@ -232,7 +232,10 @@ class DocumentTopics(google.protobuf.message.Message):
 
     @property
     def labels(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___LabelScore]:
-        """Best first. The scores of all of a model's labels sum to 1."""
+        """Best first. The scores of all of a model's labels sum to 1, unless it was trained on documents
+        with several labels: then each is the probability that its label applies. Selected labels are
+        listed even beyond `top_k`.
+        """
 
     @property
     def words(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[topicserve.v1.models_pb2.WordWeight]:
@@ -287,16 +290,22 @@ class LabelScore(google.protobuf.message.Message):
 
     NAME_FIELD_NUMBER: builtins.int
     SCORE_FIELD_NUMBER: builtins.int
+    SELECTED_FIELD_NUMBER: builtins.int
     name: builtins.str
     """As the training documents spelt it."""
     score: builtins.float
+    selected: builtins.bool
+    """Whether it applies to the document: true for `label` and, in a multi-label model, for each other
+    label that reaches its own threshold and `min_confidence`. Never set for an author.
+    """
     def __init__(
         self,
         *,
         name: builtins.str = ...,
         score: builtins.float = ...,
+        selected: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name", "score", b"score"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "score", b"score", "selected", b"selected"]) -> None: ...
 
 global___LabelScore = LabelScore
 
