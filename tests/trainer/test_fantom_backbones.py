@@ -41,7 +41,7 @@ def dataset(sample):
     documents = [StoredDocument(d.id, d.text, d.labels, d.authors) for d in sample]
     topics = [Topic(label=label) for label in sorted({d.labels[0] for d in sample}) * 2]
     tokenizer = Tokenizer(TokenizerRules.of_language("en"))
-    return build_dataset(documents, topics, tokenizer, TermSettings(), {})
+    return build_dataset(documents, topics, tokenizer, TermSettings())
 
 
 def fine_tuned(store, manifest, documents, topics, folder):

@@ -59,13 +59,16 @@ def build_draft(
     """Train, from `parent` if there is one, and write the draft's files under `folder`."""
     progress("Analysing the text", 0.0)
     model_class = _MODELS.get(settings.kind) or BACKBONES[settings.backbone]
-    rules = parent.names.tokenizer if parent else TokenizerRules.of_language(settings.language)
+    if parent:
+        tokenizer = parent.corpus.analyzer.tokenizer
+    else:
+        tokenizer = Tokenizer(TokenizerRules.of_language(settings.language))
     dataset = build_dataset(
         documents,
         topics,
-        Tokenizer(rules),
+        tokenizer,
         model_class.term_settings(settings),
-        parent.names.chunks if parent else {},
+        parent.corpus if parent else None,
     )
 
     progress("Preparing the model", 0.25)

@@ -8,11 +8,12 @@ from typing import Self
 import numpy as np
 import torch
 
-from topicserve_core.analysis.tokenizer import TokenizerRules
+from topicserve_core.analysis.analyzer import Analyzer
 from topicserve_core.arrays import Array, read_arrays, write_arrays
 from topicserve_core.manifest import NEW_TOPIC, Topic
 from topicserve_core.record import Record
 from topicserve_core.scoring import topic_groups
+from topicserve_trainer.analysed import AnalysedCorpus
 from topicserve_trainer.dataset import Dataset
 from topicserve_trainer.model import Axes, Axis, TopicModel
 
@@ -21,17 +22,14 @@ _NAMES_FILE = "names.json"
 
 
 class _Names(Record):
-    tokenizer: TokenizerRules
-    chunks: dict[str, str]
     # What each position of an axis stands for. The manifest has the topics.
     axes: dict[Axis, list[str]]
 
 
 def save_checkpoint(model: TopicModel, dataset: Dataset, folder: Path) -> None:
     write_arrays(folder / _WEIGHTS_FILE, {k: v.numpy() for k, v in model.state_dict().items()})
-    names = _Names.model_construct(
-        tokenizer=dataset.analyzer.tokenizer.rules, chunks=dataset.chunks, axes=_axis_names(dataset)
-    )
+    dataset.corpus.save(folder)
+    names = _Names.model_construct(axes=_axis_names(dataset))
     (folder / _NAMES_FILE).write_text(names.model_dump_json(), encoding="utf-8")
 
 
@@ -40,11 +38,14 @@ class Checkpoint:
     names: _Names
     weights: dict[str, Array]
     topics: Sequence[Topic]
+    corpus: AnalysedCorpus
 
     @classmethod
-    def read(cls, folder: Path, topics: Sequence[Topic]) -> Self:
+    def read(cls, folder: Path, topics: Sequence[Topic], analyzer: Analyzer) -> Self:
+        """`topics` and `analyzer` are those of the checkpoint's version."""
         names = _Names.model_validate_json((folder / _NAMES_FILE).read_bytes())
-        return cls(names, read_arrays(folder / _WEIGHTS_FILE), topics)
+        weights = read_arrays(folder / _WEIGHTS_FILE)
+        return cls(names, weights, topics, AnalysedCorpus.read(folder, analyzer))
 
     def load_into(self, model: TopicModel, dataset: Dataset) -> None:
         """Copy every weight that still has a place. New terms and topics keep their own."""

@@ -1,7 +1,7 @@
 """Everything that a model trains on, as sparse matrices."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -11,14 +11,14 @@ from scipy.sparse import csr_array
 
 from topicserve_core.analysis.analyzer import Analyzer
 from topicserve_core.analysis.tokenizer import Tokenizer
-from topicserve_core.analysis.vocabulary import UNKNOWN, Vocabulary, WordSequences
+from topicserve_core.analysis.vocabulary import Vocabulary
 from topicserve_core.arrays import Ints, Mask
 from topicserve_core.authors.names import author_id
 from topicserve_core.manifest import Topic, labels_of
 from topicserve_core.store.segments import StoredDocument
-from topicserve_trainer.keywords import keyword_forms, stem_words
-from topicserve_trainer.terms import TermSettings, build_analyzer
-from topicserve_trainer.tokenized import tokenize
+from topicserve_trainer.analysed import AnalysedCorpus, analyse
+from topicserve_trainer.keywords import stem_words
+from topicserve_trainer.terms import TermSettings
 from topicserve_trainer.topic_words import choose_topic_words, readable_terms
 
 # The author decoder learns from the authors with the most documents. Queries cover them all.
@@ -39,9 +39,7 @@ class Dataset:
     corrections: Ints
 
     analyzer: Analyzer
-    # Each distinct chunk with its words, kept so that a fine-tune need not tokenize again.
-    chunks: dict[str, str]
-    sequences: WordSequences
+    corpus: AnalysedCorpus
     # [documents, terms]: what the served encoder reads.
     features: csr_array
     # [terms, table rows]: each term's own row, and the row of its stem.
@@ -84,32 +82,17 @@ def build_dataset(
     topics: Sequence[Topic],
     tokenizer: Tokenizer,
     settings: TermSettings,
-    known_chunks: Mapping[str, str],
+    earlier: AnalysedCorpus | None = None,
 ) -> Dataset:
-    """Held-out documents have no say in the vocabulary or its weights."""
+    """`earlier` is the corpus of the version that is being fine-tuned."""
+    corpus = analyse(documents, topics, tokenizer, settings, earlier)
+    analyzer, counts, usable = corpus.analyzer, corpus.counts, corpus.usable
+    vocabulary = analyzer.vocabulary
     held_out = np.array([document.held_out for document in documents])
     correction = np.array([document.correction for document in documents]) & ~held_out
-    keywords = {k: tokenizer.words(k) for t in topics for k in (*t.keywords, *t.banned_keywords)}
-    corpus = tokenize((document.text for document in documents), tokenizer, known_chunks)
-    forms = keyword_forms(keywords, corpus.words, tokenizer.rules.language)
-    analyzer, sequences = build_analyzer(
-        corpus,
-        tokenizer,
-        settings,
-        training=np.flatnonzero(~held_out),
-        corrections=np.flatnonzero(correction),
-        keywords=[form for found in forms.values() for form in found],
-        topic_count=len(topics),
-    )
-    vocabulary = analyzer.vocabulary
-    usable = vocabulary.known_share(sequences) > 0
     training = np.flatnonzero(usable & ~held_out)
-    counts = vocabulary.counts(sequences).matrix(len(vocabulary)).astype(np.float32)
     readable = readable_terms(vocabulary, tokenizer.rules.language)
-    keyword_terms = {
-        keyword: [term for form in found if (term := vocabulary.find(form)) != UNKNOWN]
-        for keyword, found in forms.items()
-    }
+    keyword_terms = corpus.keyword_terms()
     topic_words = choose_topic_words(
         vocabulary,
         readable,
@@ -127,9 +110,8 @@ def build_dataset(
         held_out=np.flatnonzero(usable & held_out),
         corrections=np.flatnonzero(usable & correction),
         analyzer=analyzer,
-        chunks=corpus.chunks,
-        sequences=sequences,
-        features=vocabulary.features(sequences).matrix(len(vocabulary)),
+        corpus=corpus,
+        features=corpus.features,
         term_rows=term_rows,
         stems=stems,
         readable=readable,

@@ -132,7 +132,7 @@ class _FineTune:
             folder,
             device=choose_training_device(device),
             progress=progress,
-            parent=Checkpoint.read(self.checkpoint.path, self.base.topics),
+            parent=Checkpoint.read(self.checkpoint.path, self.base.topics, self.engine.analyzer),
             hints=hints,
         )
         progress("Comparing with the base version", 0.97)
