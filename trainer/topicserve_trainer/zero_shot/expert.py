@@ -1,8 +1,8 @@
 """Scores labels by asking whether a text entails each label's hypothesis (Yin et al., 2019)."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,12 @@ _MOST_TOKENS = 384
 _LEAST_CHUNK_TOKENS = 16
 # Pairs of a chunk and a hypothesis in one pass.
 _BATCH_SIZE = {"cpu": 16, "cuda": 128}
+
+
+class _Chunks(NamedTuple):
+    texts: list[str]
+    # In each of them.
+    tokens: float
 
 
 class Expert:
@@ -46,36 +52,39 @@ class Expert:
                 f"A hypothesis of {longest} tokens leaves no room for the document. "
                 "Shorten --describe or --template."
             )
+        config.use_cache = False  # Nothing is generated.
         self._model = _load(
             transformers.AutoModelForSequenceClassification,
             settings.model,
+            config=config,
             dtype=torch.bfloat16 if _has_bfloat16(device) else torch.float32,
             use_safetensors=True,
         ).to(device)
 
-    def score(self, texts: Iterable[str]) -> Iterator[Floats]:
-        """[documents, labels], a few documents at a time. Sort by length to save padding."""
-        waiting: list[list[str]] = []
-        for text in texts:
-            chunks = self.chunks(text)
-            pairs = (sum(map(len, waiting)) + len(chunks)) * len(self._hypotheses)
-            if waiting and pairs > self._batch_size:
-                yield self._score(waiting)
-                waiting = []
-            waiting.append(chunks)
+    def score(self, texts: Mapping[int, str]) -> Iterator[dict[int, Floats]]:
+        """Each text's score for each label, a few texts at a time, shortest first."""
+        chunks = {key: self._chunks(text) for key, text in texts.items()}
+        waiting: dict[int, list[str]] = {}
+        # Like lengths go together, so that batches pad little.
+        for key in sorted(chunks, key=lambda key: chunks[key].tokens):
+            count = sum(map(len, waiting.values())) + len(chunks[key].texts)
+            if waiting and count * len(self._hypotheses) > self._batch_size:
+                yield dict(zip(waiting, self._score(waiting.values()), strict=True))
+                waiting = {}
+            waiting[key] = chunks[key].texts
         if waiting:
-            yield self._score(waiting)
+            yield dict(zip(waiting, self._score(waiting.values()), strict=True))
 
-    def chunks(self, text: str) -> list[str]:
+    def _chunks(self, text: str) -> _Chunks:
         """Pieces of equal length that fit the model. If too many, an even spread of them."""
         tokens = self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
         starts = [start for start, _ in tokens["offset_mapping"]]
         count = max(-(-len(starts) // self._chunk_tokens), 1)
         cuts = [0, *(starts[len(starts) * i // count] for i in range(1, count)), len(text)]
         read = np.linspace(0, count - 1, min(count, self._settings.max_chunks)).round()
-        return [text[cuts[i] : cuts[i + 1]] for i in read.astype(int)]
+        return _Chunks([text[cuts[i] : cuts[i + 1]] for i in read.astype(int)], len(starts) / count)
 
-    def _score(self, documents: list[list[str]]) -> Floats:
+    def _score(self, documents: Collection[list[str]]) -> Floats:
         pairs = [pair for chunks in documents for pair in product(chunks, self._hypotheses)]
         batches = (pairs[i : i + self._batch_size] for i in range(0, len(pairs), self._batch_size))
         # [chunks, labels, (entailment, contradiction)]
@@ -104,8 +113,8 @@ class Expert:
 
 
 def _load(kind: Any, name: str, **options: Any) -> Any:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:
         return kind.from_pretrained(name, trust_remote_code=False, **options)
     except (OSError, ValueError) as error:

@@ -4,7 +4,6 @@ import hashlib
 import random
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from topicserve_core.corpus import Document, read_corpus
@@ -91,11 +90,10 @@ def _check(corpus: Path, output: Path, settings: LabelSettings) -> None:
 
 
 def _choose(documents: list[Document], settings: LabelSettings) -> dict[int, str]:
-    """The texts to read, by position. Like lengths go together, so that batches pad little."""
+    """The texts to read, by position."""
     rows = [i for i, d in enumerate(documents) if not d.labels and d.text.strip()]
     random.Random(settings.random_seed).shuffle(rows)
-    chosen = sorted(rows[: settings.sample], key=lambda i: len(documents[i].text))
-    return {i: documents[i].text for i in chosen}
+    return {i: documents[i].text for i in sorted(rows[: settings.sample])}
 
 
 def _digest(texts: dict[int, str]) -> str:
@@ -117,9 +115,8 @@ def _read(
         return
     progress(f"Loading {settings.model}, after downloading it if need be", 0.0)
     expert = Expert(settings, choose_training_device(device))
-    rows = iter(remaining)
-    for scores in expert.score(remaining.values()):
-        journal.add(dict(zip(islice(rows, len(scores)), scores.round(4).tolist(), strict=True)))
+    for scores in expert.score(remaining):
+        journal.add({row: values.round(4).tolist() for row, values in scores.items()})
         done = len(journal.scores)
         # The stage changes at each twentieth, so that a log shows progress too.
         stage = f"Reading {len(texts):,} documents, past {done * 20 // len(texts) * 5}%"
