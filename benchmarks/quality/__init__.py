@@ -1,0 +1,1 @@
+"""The quality benchmark: the papers' tables on our data, beside other methods."""

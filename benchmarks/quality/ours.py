@@ -1,0 +1,71 @@
+"""topicserve: a model trained, published and then scored through the engine that serves it."""
+
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.quality import corpora
+from benchmarks.quality.cell import Cell, Figures
+from tests.support import COMMAND, write_corpus
+from topicserve_core.corpus import Document
+from topicserve_core.engine import Engine
+from topicserve_core.store.store import Store
+from topicserve_trainer.coherence import TOP_WORDS
+from topicserve_trainer.evaluate import evaluate
+from topicserve_trainer.settings import TrainSettings
+from topicserve_trainer.train import train as train_model
+
+EXPERT_SAMPLE = 500
+# Written once, before any figure was seen.
+EXPERT_DESCRIPTIONS = {
+    "World": "world politics",
+    "Sports": "sports",
+    "Business": "business",
+    "Sci/Tech": "science or technology",
+}
+
+
+def fantom(cell: Cell, train: list[Document], test: list[Document]) -> Figures:
+    labels = {label for document in train for label in document.labels}
+    settings = TrainSettings(
+        backbone=cell.method,
+        preset=cell.preset,
+        topics=cell.topics,
+        unlabelled_topics=cell.topics and cell.topics - len(labels),
+        random_seed=cell.seed,
+        keep_documents=False,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(Path(folder), create=True)
+        started = time.process_time()
+        manifest = train_model(train, "model", store, settings).manifest
+        seconds = time.process_time() - started
+        figures = evaluate(Engine.open(store, "model"), test, corpora.wikipedia()).figures()
+    words = {t.name: [word for word, _ in t.words[:TOP_WORDS]] for t in manifest.topics}
+    return figures | {"training_seconds": seconds, "words": words}
+
+
+def label_sample(output: Path) -> None:
+    """Run `topicserve label` on agnews's training texts, unless it has been. It resumes."""
+    if output.exists():
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        rows = ({"id": d.id, "text": d.text} for d in corpora.read("agnews.train"))
+        command = [COMMAND, "label", write_corpus(Path(folder, "texts.jsonl"), rows)]
+        command += ["--labels", ",".join(EXPERT_DESCRIPTIONS), "--sample", str(EXPERT_SAMPLE)]
+        command += [f"--describe={label}={words}" for label, words in EXPERT_DESCRIPTIONS.items()]
+        subprocess.run([*command, "--output", output], stdout=subprocess.DEVNULL, check=True)
+
+
+def expert(output: Path) -> Figures:
+    """How its labels compare with the true ones, which it was not shown."""
+    truth = {document.id: document.labels for document in corpora.read("agnews.train")}
+    rows = corpora.expert_rows(output)
+    right = [max(r["label_scores"], key=r["label_scores"].get) in truth[r["id"]] for r in rows]
+    kept = [is_right for is_right, row in zip(right, rows, strict=True) if row["labels"]]
+    return {
+        "accuracy": sum(right) / len(rows),
+        "labelled_share": len(kept) / len(rows),
+        "labelled_accuracy": sum(kept) / len(kept),
+    }
