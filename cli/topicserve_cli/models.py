@@ -84,7 +84,8 @@ def prune(name: str, /, *, store: StoreOption = DEFAULT_STORE, keep: int = 3) ->
     Parameters
     ----------
     keep
-        How many of the newest versions to keep. The live version and the candidate always stay.
+        How many of the newest versions to keep. The live version, the candidate and any version
+        that an unfinished job needs always stay.
     """
     deleted = prune_versions(Store(store), name, keep=keep)
     out.print(f"Deleted {', '.join(f'{name}@{version}' for version in deleted) or 'nothing'}.")

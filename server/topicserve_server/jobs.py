@@ -17,7 +17,7 @@ from topicserve_core.editing import check_edits
 from topicserve_core.edits import Edits, TopicKeywords
 from topicserve_core.errors import NotReady, TopicserveError, Unavailable
 from topicserve_core.jobs.queue import JobQueue, check_id
-from topicserve_core.jobs.records import Job, JobRequest, State
+from topicserve_core.jobs.records import Job, JobRequest, QueueHealth, State
 from topicserve_core.manifest import Manifest
 from topicserve_core.store.references import Reference
 from topicserve_server.child_worker import ChildWorker
@@ -51,6 +51,13 @@ class JobService:
     def stop(self) -> None:
         """End every watch, which would otherwise hold up the server's exit."""
         self._stopping = True
+
+    async def health(self) -> QueueHealth | None:
+        """For metrics. None if this server has no job database, or cannot reach it."""
+        try:
+            return await self._call(self._queue.health)
+        except (NotReady, Unavailable):
+            return None
 
     async def FineTune(self, request: topics_pb2.FineTuneRequest) -> topics_pb2.FineTuneResponse:
         job_id = check_id(request.request_id or str(uuid.uuid4()), "request_id")

@@ -3,17 +3,19 @@
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from tests.support import wait_until
+from tests.support import republish, wait_until
 from topicserve_core.corpus import Document
 from topicserve_core.edits import Edits
-from topicserve_core.errors import Conflict, InvalidInput, NotFound, Unavailable
+from topicserve_core.errors import Conflict, InvalidInput, NotFound, NotReady, Unavailable
 from topicserve_core.jobs.queue import JobQueue
 from topicserve_core.jobs.records import PUBLISHING, JobRequest, State
+from topicserve_core.store.prune import prune
 from topicserve_core.store.store import Store
 
 SECRET = "the patient's zymurgy diagnosis"
@@ -76,7 +78,9 @@ def site(tmp_path, jobs_url):
 def test_jobs_wait_for_a_worker_and_then_run_in_order(site):
     ids = list("zyxwv")  # Queued within one second, and against the order of their ids.
     assert [site.submit(job_id).state for job_id in ids] == [State.QUEUED] * 5
-    assert not site.queue.has_worker()
+    health = site.queue.health()
+    assert (health.counts[State.QUEUED], health.workers, health.last_heartbeat) == (5, 0, 0)
+    assert 0 < health.oldest_queued_seconds < 60
     assert site.queue.cancel("x").state is State.CANCELLED
 
     worker = site.start_worker()
@@ -86,7 +90,10 @@ def test_jobs_wait_for_a_worker_and_then_run_in_order(site):
     assert site.queue.cancel("v") == job
     wait_until(lambda: not site.stored_documents())
 
-    assert site.queue.has_worker()
+    assert time.time() - wait_until(lambda: site.queue.health().last_heartbeat) < 60
+    health = site.queue.health()
+    assert list(health.counts.values()) == [0, 0, 4, 0, 1]
+    assert (health.workers, health.oldest_queued_seconds) == (1, 0)
     worker.kill()
     wait_until(lambda: not site.queue.has_worker())
 
@@ -190,11 +197,43 @@ def test_only_old_documents_that_no_job_needs_are_cleared_away(tmp_path):
             site.queue.store.objects.create(f"jobs/documents/{name}", b"")
         for key in (needed, "jobs/documents/old"):
             os.utime(site.path / key, (0, 0))
-        site.queue.delete_abandoned_documents()
+        site.queue.delete_abandoned_files()
         assert set(site.stored_documents()) == {needed, "jobs/documents/new"}
         database = b"".join(path.read_bytes() for path in site.path.glob("jobs/jobs.sqlite*"))
         assert needed.encode() in database
         assert b"zymurgy" not in database
+
+
+def test_a_full_queue_refuses_jobs_for_its_model_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr("topicserve_core.jobs.queue.MAX_UNFINISHED_JOBS", 2)
+    with Site(tmp_path, "") as site:
+        site.submit("a")
+        site.submit("b")
+        with pytest.raises(NotReady, match="news already has 2 unfinished jobs"):
+            site.submit("c")
+        assert len(site.stored_documents()) == 2
+        site.submit("d", model="other")
+        site.queue.cancel("a")
+        assert site.submit("c").state is State.QUEUED
+
+
+def test_pruning_spares_what_queued_and_running_jobs_need(store, tmp_path):
+    with Site(tmp_path, "") as site:
+        site.path, site.queue = store.objects.root, JobQueue(store)
+        site.start_worker()
+        site.submit("a hold")
+        site.reach("a hold")
+        *_, newest = [republish(store, "news", "news") for _ in range(3)]
+        site.submit("b", model="news@2")
+        store.promote(newest)
+        for key in store.objects.keys("jobs/holds"):
+            os.utime(site.path / key, (0, 0))
+        site.queue.delete_abandoned_files()
+        assert prune(store, "news", keep=1) == [3]
+        site.queue.cancel("b")
+        assert prune(store, "news", keep=1) == [2]
+        site.end("a hold")
+        assert wait_until(lambda: prune(store, "news", keep=1)) == [1]
 
 
 @pytest.mark.parametrize("url", ["mysql://u:s3cret@h/d", "postgresql://u:s3cret@h", "s3cret"])

@@ -31,8 +31,9 @@ JOBS = sa.Table(
     sa.Column("id", sa.Text, nullable=False, unique=True),
     sa.Column("model", sa.Text, nullable=False, index=True),
     sa.Column("digest", sa.Text, nullable=False),
+    sa.Column("request", sa.Text, nullable=False),
     sa.Column("documents", sa.Text),
-    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("state", sa.Text, nullable=False, index=True),
     sa.Column("stage", sa.Text, nullable=False, default=""),
     sa.Column("progress", sa.Double, nullable=False, default=0.0),
     sa.Column("result", sa.Text),
@@ -43,6 +44,12 @@ JOBS = sa.Table(
     sa.Column("created", sa.Double, nullable=False, default=time.time),
     sa.Column("updated", sa.Double, nullable=False, default=time.time, onupdate=time.time),
     sqlite_autoincrement=True,
+)
+HEARTBEATS = sa.Table(
+    "topicserve_heartbeats",
+    JOBS.metadata,
+    sa.Column("worker", sa.Text, primary_key=True),
+    sa.Column("time", sa.Double, nullable=False),
 )
 
 

@@ -1,18 +1,19 @@
 """Which workers are alive.
 
 A worker holds a lock for as long as it lives: on a file beside a SQLite database, or in
-PostgreSQL. A heartbeat would be late twice over. It takes a timeout to notice a death, and a
-worker at the lowest priority can miss its beats on a busy machine.
+PostgreSQL. Its heartbeat is only for monitoring, since that would be late twice over: it takes a
+timeout to notice a death, and a worker at the lowest priority can miss beats on a busy machine.
 """
 
 import fcntl
 import os
 import secrets
+import time
 from pathlib import Path
 
 import sqlalchemy as sa
 
-from topicserve_core.jobs.database import Database
+from topicserve_core.jobs.database import HEARTBEATS, Database
 
 # The first half of each advisory lock's key. The second is the worker's id.
 _LOCK_CLASS = 0x746F7063
@@ -43,6 +44,13 @@ class Presence:
                 self._hold_file(_folder(self._database.file) / self.id)
             else:
                 self._hold_advisory_lock()
+
+    def beat(self) -> None:
+        now = time.time()
+        with self._database.transaction() as connection:
+            stale = (HEARTBEATS.c.worker == self.id) | (HEARTBEATS.c.time < now - 3_600)
+            connection.execute(HEARTBEATS.delete().where(stale))
+            connection.execute(HEARTBEATS.insert().values(worker=self.id, time=now))
 
     def _hold_file(self, path: Path) -> None:
         if not path.exists():

@@ -1,5 +1,6 @@
 """Queueing, finding and cancelling jobs."""
 
+import time
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,18 +12,28 @@ from dbos import EnqueueOptions, WorkflowSerializationFormat
 
 from topicserve_core.corpus import Document
 from topicserve_core.edits import FineTuneResult
-from topicserve_core.errors import Conflict, InvalidInput, NotFound, Unavailable, quoted
-from topicserve_core.jobs.database import APPLICATION_VERSION, JOBS, QUEUE, WORKFLOW, Database
+from topicserve_core.errors import Conflict, InvalidInput, NotFound, NotReady, Unavailable, quoted
+from topicserve_core.jobs.database import (
+    APPLICATION_VERSION,
+    HEARTBEATS,
+    JOBS,
+    QUEUE,
+    WORKFLOW,
+    Database,
+)
 from topicserve_core.jobs.presence import living_workers
-from topicserve_core.jobs.records import UNFINISHED, Job, JobRequest, State
+from topicserve_core.jobs.records import UNFINISHED, Job, JobRequest, QueueHealth, State
+from topicserve_core.store.holds import HOLDS, hold, holder, holds
 from topicserve_core.store.references import Reference
 from topicserve_core.store.segments import StoredDocument, read_segments, write_segment
 from topicserve_core.store.store import Store
 
+MAX_UNFINISHED_JOBS = 1_000
 _MAX_ID_LENGTH = 200
 _DOCUMENTS = "jobs/documents"
-# Younger documents that no job lists may belong to one that is being queued.
+# A younger file that no job needs may belong to one that is being queued.
 _ABANDONED_AFTER = timedelta(hours=1)
+_IS_UNFINISHED = JOBS.c.state.in_(UNFINISHED)
 _BY_ID = JOBS.select().where(JOBS.c.id == sa.bindparam("id"))
 
 
@@ -46,15 +57,31 @@ class JobQueue:
         self, job_id: str, digest: str, request: JobRequest, documents: Sequence[Document]
     ) -> Job:
         """Queue a job, or return the one that this request has queued already."""
-        name = Reference.parse(request.model).name
+        name, target = Reference.parse(request.model)
+        self._require_room(name)
+        if target != "live":
+            self.hold_base(job_id, request)
         key = self._write_documents(documents) if documents else None
-        row = {"id": job_id, "model": name, "digest": digest, "documents": key}
+        row = {
+            "id": job_id,
+            "model": name,
+            "digest": digest,
+            "request": request.model_dump_json(exclude_defaults=True),
+            "documents": key,
+        }
         with self.database.reaching(), suppress(sa.exc.IntegrityError):  # The id is taken.
-            self._enqueue(row, request)
+            self._enqueue(row)
         job = self.get(job_id)
         if job.documents != key:
             self._delete(key)
         return _same_request(job, digest)
+
+    def hold_base(self, job_id: str, request: JobRequest) -> None:
+        """Keep the version that the job builds on from being pruned until it ends."""
+        reference = Reference.parse(request.model)
+        self.store.objects.require_writable()
+        with suppress(NotFound):  # The job itself says so.
+            hold(self.store.objects, reference.name, job_id, self.store.resolve(reference))
 
     def repeated(self, job_id: str, digest: str) -> Job | None:
         """The job that this request has queued already, if any."""
@@ -77,21 +104,44 @@ class JobQueue:
             query = query.where(JOBS.c.number < before)
         return self._run(query)
 
+    def unfinished(self, model: str) -> list[Job]:
+        """In the order that they run."""
+        query = JOBS.select().where(_IS_UNFINISHED, JOBS.c.model == model)
+        return self._run(query.order_by(JOBS.c.number))
+
+    def health(self) -> QueueHealth:
+        by_state = sa.select(JOBS.c.state, sa.func.count()).group_by(JOBS.c.state)
+        oldest = sa.select(sa.func.min(JOBS.c.created)).where(JOBS.c.state == State.QUEUED)
+        with self.database.transaction() as connection:
+            counts = {State(state): count for state, count in connection.execute(by_state)}
+            queued_at = connection.scalar(oldest)
+            heartbeat = connection.scalar(sa.select(sa.func.max(HEARTBEATS.c.time)))
+        return QueueHealth(
+            counts=dict.fromkeys(State, 0) | counts,
+            oldest_queued_seconds=max(time.time() - queued_at, 0) if queued_at else 0,
+            workers=len(living_workers(self.database)),
+            last_heartbeat=heartbeat or 0,
+        )
+
     def cancel(self, job_id: str) -> Job:
         """Cancel a job, unless it has ended or begun to publish.
 
         DBOS is not told. The worker stops at its next report, and the model's next job must
         not start before then.
         """
-        stoppable = JOBS.c.state.in_(UNFINISHED) & ~JOBS.c.publishing
+        stoppable = _IS_UNFINISHED & ~JOBS.c.publishing
         return self.change(job_id, stoppable, state=State.CANCELLED, stage="") or self.get(job_id)
 
     def change(self, job_id: str, condition: sa.ColumnElement[bool], **values: Any) -> Job | None:
-        """Update a job if the condition holds, and return it. One that ends loses its documents."""
+        """Update a job if the condition holds, and return it. One that ends loses its files."""
         update = JOBS.update().where(JOBS.c.id == job_id, condition).values(values)
         job = next(iter(self._run(update.returning(JOBS))), None)
         if job and job.ended:
             self._delete(job.documents)
+            with suppress(Unavailable):
+                for key, (held_by, _) in holds(self.store.objects, job.model).items():
+                    if held_by == holder(job.id):
+                        self._delete(key)
         return job
 
     def has_worker(self) -> bool:
@@ -101,15 +151,30 @@ class JobQueue:
         stored = read_segments(self.store.objects, [job.documents] if job.documents else [])
         return [Document(d.id, d.text, d.labels, d.authors) for d in stored]
 
-    def delete_abandoned_documents(self) -> None:
-        """Those left by a process that died as it queued or ended a job."""
-        cutoff = datetime.now(UTC) - _ABANDONED_AFTER
-        old = {key for key, time in self.store.objects.keys(_DOCUMENTS).items() if time < cutoff}
-        needed = self._run(JOBS.select().where(JOBS.c.state.in_(UNFINISHED)))
-        for key in old - {job.documents for job in needed}:
+    def delete_abandoned_files(self) -> None:
+        """The documents and holds left by a process that died as it queued or ended a job."""
+        objects, cutoff = self.store.objects, datetime.now(UTC) - _ABANDONED_AFTER
+        written = objects.keys(_DOCUMENTS) | objects.keys(HOLDS)
+        old = {key for key, when in written.items() if when < cutoff}
+        jobs = self._run(JOBS.select().where(_IS_UNFINISHED))
+        holders = {holder(job.id) for job in jobs}
+        for name in {job.model for job in jobs}:
+            old -= {key for key, (by, _) in holds(objects, name).items() if by in holders}
+        for key in old - {job.documents for job in jobs}:
             self._delete(key)
 
-    def _enqueue(self, row: dict[str, Any], request: JobRequest) -> None:
+    def _require_room(self, model: str) -> None:
+        count = sa.select(sa.func.count()).where(_IS_UNFINISHED, JOBS.c.model == model)
+        with self.database.transaction() as connection:
+            if connection.execute(count).scalar_one() >= MAX_UNFINISHED_JOBS:
+                raise NotReady(
+                    f"{model} already has {MAX_UNFINISHED_JOBS:,} unfinished jobs, which is the "
+                    "limit. Check that a worker is running, wait or cancel some, and send many "
+                    "edits in one request.",
+                    field="model",
+                )
+
+    def _enqueue(self, row: dict[str, Any]) -> None:
         """In one transaction, so that no job is listed that DBOS will not run."""
         with self.database.engine.begin() as connection:
             insert = JOBS.insert().values(**row, state=State.QUEUED).returning(JOBS.c.number)
@@ -123,8 +188,7 @@ class JobQueue:
                 app_version=APPLICATION_VERSION,
                 serialization_type=WorkflowSerializationFormat.PORTABLE,
             )
-            arguments = row["id"], request.model_dump_json(exclude_defaults=True)
-            self.database.dbos.enqueue_in_transaction(connection, options, *arguments)
+            self.database.dbos.enqueue_in_transaction(connection, options, row["id"])
 
     def _run(self, statement: sa.Executable, parameters: dict[str, str] | None = None) -> list[Job]:
         with self.database.transaction() as connection:
@@ -144,8 +208,12 @@ class JobQueue:
                 self.store.objects.delete(key)
 
 
-def _job(result: str | None, **fields: Any) -> Job:
-    return Job(result=FineTuneResult.model_validate_json(result) if result else None, **fields)
+def _job(request: str, result: str | None, **fields: Any) -> Job:
+    return Job(
+        request=JobRequest.model_validate_json(request),
+        result=FineTuneResult.model_validate_json(result) if result else None,
+        **fields,
+    )
 
 
 def _same_request(job: Job, digest: str) -> Job:

@@ -36,6 +36,7 @@ class Job(Record):
     model: str
     # Of the request as it was sent, to tell a repeat from a reused id.
     digest: str
+    request: JobRequest
     # The key in the store of the request's documents, which last until the job ends.
     documents: str | None
     state: State
@@ -54,3 +55,15 @@ class Job(Record):
     @property
     def ended(self) -> bool:
         return self.state not in UNFINISHED
+
+
+class QueueHealth(Record):
+    """What monitoring is told of a store's jobs."""
+
+    # Every state is a key.
+    counts: dict[State, int]
+    # 0 if none is queued.
+    oldest_queued_seconds: float
+    workers: int
+    # Of any worker, in seconds since the epoch; 0 if there has never been one.
+    last_heartbeat: float

@@ -23,6 +23,7 @@ _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.1
 _REPORT_SECONDS = 0.1
 _UPKEEP_SECONDS = 1.0
+_HEARTBEAT_SECONDS = 5.0
 _TIDY_SECONDS = 3_600
 _HAND_BACK_SECONDS = 3.0
 # A job that kills its worker, such as by running out of memory, must not block its model for ever.
@@ -63,16 +64,19 @@ class Runner:
         """Run jobs until `stopping`. The process must then exit, leaving DBOS's threads behind."""
         self._launch(work)
         _log.info("Worker %s is ready for jobs", self._presence.id)
-        next_upkeep = next_tidy = 0.0
+        next_upkeep = next_beat = next_tidy = 0.0
         while not stopping():
             if (now := time.monotonic()) >= next_upkeep:
                 next_upkeep = now + _UPKEEP_SECONDS
                 try:
                     self._presence.hold()
                     self._recover_orphans()
+                    if now >= next_beat:
+                        next_beat = now + _HEARTBEAT_SECONDS
+                        self._presence.beat()
                     if now >= next_tidy:
                         next_tidy = now + _TIDY_SECONDS
-                        self._queue.delete_abandoned_documents()
+                        self._queue.delete_abandoned_files()
                 except Unavailable as error:
                     _warn_now_and_then(error)
             time.sleep(_POLL_SECONDS)
@@ -82,9 +86,9 @@ class Runner:
     def _launch(self, work: Work) -> None:
         # Attempts are counted in the jobs table, where giving up can be explained.
         @DBOS.workflow(name=WORKFLOW, max_recovery_attempts=None)
-        def workflow(job_id: str, request: str) -> None:
+        def workflow(job_id: str) -> None:
             with self._busy:
-                self._take(job_id, request, work)
+                self._take(job_id, work)
             if self._stopping.is_set():
                 threading.Event().wait()  # To return would tell DBOS that the job is over.
 
@@ -119,7 +123,7 @@ class Runner:
             if others and (dead := others - living_workers(database)):
                 DBOS.recover_workflows(sorted(dead))
 
-    def _take(self, job_id: str, request: str, work: Work) -> None:
+    def _take(self, job_id: str, work: Work) -> None:
         job = _patiently(
             lambda: self._queue.change(
                 job_id,
@@ -135,7 +139,7 @@ class Runner:
             return
         _log.info("Job %s on %s started", job.id, job.model)
         try:
-            result = self._attempt(job, JobRequest.model_validate_json(request), work)
+            result = self._attempt(job, work)
         except _Interrupted:
             _log.info("Job %s was interrupted", job.id)
             attempts = JOBS.c.attempts - 1
@@ -148,7 +152,7 @@ class Runner:
                 job, state=State.SUCCEEDED, stage="", progress=1.0, result=result.model_dump_json()
             )
 
-    def _attempt(self, job: Job, request: JobRequest, work: Work) -> FineTuneResult:
+    def _attempt(self, job: Job, work: Work) -> FineTuneResult:
         # One that was publishing may be live, and needs only to say so. It gets a further try.
         if job.attempts > _MAX_ATTEMPTS + job.publishing:
             raise NotReady(
@@ -156,14 +160,19 @@ class Runner:
                 "up. Check whether the worker ran out of memory."
             )
         progress = self._reporter(job)
+
+        def once() -> FineTuneResult:
+            self._queue.hold_base(job.id, job.request)
+            return work(job.id, job.request, self._queue.documents(job), progress)
+
         for pause in _STORE_RETRY_SECONDS:
             try:
-                return work(job.id, request, self._queue.documents(job), progress)
+                return once()
             except Unavailable as error:
                 _log.warning("Job %s will be tried again in %d s. %s", job.id, pause, error)
                 self._stopping.wait(pause)
                 progress("Starting again", 0.0)
-        return work(job.id, request, self._queue.documents(job), progress)
+        return once()
 
     def _reporter(self, job: Job) -> Callable[[str, float], None]:
         last_stage, next_report = "", 0.0

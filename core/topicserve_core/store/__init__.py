@@ -6,6 +6,7 @@
     training/NAME/checkpoints/ID/    weights to fine-tune from
     training/NAME/segments/          documents, shared between versions
     jobs/documents/                  the documents of fine-tunes that have not ended
+    jobs/holds/NAME/                 marks on the versions that those fine-tunes need
 
 Files are only ever created and deleted, so a reader never sees one change. Serving never reads
 under training/. A folder store also keeps its job database in jobs/.

@@ -1,9 +1,11 @@
 """Deleting old versions, and the files that only they used."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from topicserve_core.errors import InvalidInput, NotReady
 from topicserve_core.manifest import Manifest
+from topicserve_core.store.holds import holder, holds
 from topicserve_core.store.store import Store, manifest_key
 
 # A younger file that no manifest lists may belong to a version that is being published.
@@ -11,19 +13,27 @@ _ABANDONED_AFTER = timedelta(days=1)
 
 
 def prune(store: Store, name: str, *, keep: int) -> list[int]:
-    """Delete all but the live version, the candidate and the newest `keep`. Return the deleted."""
+    """Delete old versions, and return their numbers.
+
+    The newest `keep` stay. So do the live version, the candidate and those that jobs need.
+    """
     if keep < 1:
         raise InvalidInput("--keep must be 1 or more: the newest version holds the counters.")
     versions = store.versions(name)
+    # Before the aliases: a job moves an alias to its version before it lets go of it.
+    held = holds(store.objects, name).values()
     aliases = store.existing_aliases(name)
-    doomed = [v for v in versions[:-keep] if v not in (aliases.live, aliases.candidate)]
+    needed = {aliases.live, aliases.candidate, *(version for _, version in held)}
 
+    doomed: list[int] = []
     unused: set[str] = set()
-    for version in doomed:
-        try:
-            unused |= _keys(store.manifest(f"{name}@{version}"))
-        except NotReady:
-            continue  # Its manifest is damaged, so its files count as abandoned.
+    for version in sorted(set(versions[:-keep]) - needed):
+        with suppress(NotReady):  # Its manifest is damaged, so its files count as abandoned.
+            manifest = store.manifest(f"{name}@{version}")
+            if manifest.job_id and holder(manifest.job_id) in dict(held):
+                continue
+            unused |= _keys(manifest)
+        doomed.append(version)
     cutoff = datetime.now(UTC) - _ABANDONED_AFTER
     written = store.objects.keys(f"models/{name}/bundles") | store.objects.keys(f"training/{name}")
     unused |= {key for key, time in written.items() if time < cutoff}
