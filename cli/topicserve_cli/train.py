@@ -25,6 +25,7 @@ def train(
     model: Kind | None = None,
     backbone: Backbone = "dvae",
     embeddings: Path | None = None,
+    sentence_encoder: str | None = None,
     preset: Preset = "default",
     temperature: Temperature = "fixed",
     topics: int | None = None,
@@ -57,6 +58,9 @@ def train(
     embeddings
         Word vectors in GloVe's text format, for the etm and ecrtm backbones. Without them, vectors
         are trained on the corpus.
+    sentence_encoder
+        For the ctm backbone: a model's name on Hugging Face, or its folder. It is copied into the
+        version. The default is sentence-transformers/all-MiniLM-L6-v2.
     preset
         paper uses the paper's architecture and settings, which are slower and less accurate.
     temperature
@@ -86,6 +90,7 @@ def train(
             kind=model or ("s2vntm" if seeds else "fantom"),
             backbone=backbone,
             embeddings=str(embeddings) if embeddings else None,
+            sentence_encoder=sentence_encoder,
             preset=preset,
             temperature=temperature,
             topics=topics,

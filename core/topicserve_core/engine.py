@@ -7,17 +7,21 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 
 from topicserve_core.analysis.analyzer import Analyzer
-from topicserve_core.analysis.vocabulary import Features, WordSequences, is_wordlike
+from topicserve_core.analysis.vocabulary import Features, is_wordlike
 from topicserve_core.arrays import Floats
 from topicserve_core.authors.index import AuthorIndex
 from topicserve_core.errors import NotReady, TopicserveError
 from topicserve_core.manifest import ModelInfo, Topic
 from topicserve_core.runtime import Device, OnnxEncoder
 from topicserve_core.scoring import TopicScorer
+from topicserve_core.sentences.encoder import SentenceEncoder
+from topicserve_core.sentences.reader import SentenceReader
 from topicserve_core.store.objects import Folder
 from topicserve_core.store.store import Store
 
 _EXPLAINING_WORDS = 10
+# With a sentence encoder, each term that is tried costs a run of it.
+_TERMS_TRIED_AS_SENTENCES = 64
 _T = TypeVar("_T")
 
 
@@ -61,10 +65,23 @@ class Scores(NamedTuple):
 class Engine:
     """One version of a model, ready to answer. Safe to share between threads."""
 
-    def __init__(self, info: ModelInfo, folder: Folder, device: Device = "cpu") -> None:
+    def __init__(
+        self,
+        info: ModelInfo,
+        folder: Folder,
+        device: Device = "cpu",
+        sentence_encoder: SentenceEncoder | None = None,
+    ) -> None:
+        """`sentence_encoder` is the bundle's own, if the caller has it loaded already."""
         self.info = info
         self.analyzer = Analyzer.load(folder.path)
         self.encoder = OnnxEncoder(folder.path, device)
+        self._sentences = None
+        if info.input_kind == "word_pieces":
+            encoder = sentence_encoder or SentenceEncoder(folder.path, device)
+            self._sentences = SentenceReader.load(folder.path, encoder, self.analyzer.vocabulary)
+        # If so, a document takes many milliseconds, with the GIL released: call it from a thread.
+        self.is_slow = self._sentences is not None
         self._authors = AuthorIndex(folder.path) if info.author_count else None
         self._folder = folder  # A downloaded copy lasts only as long as this is held.
         self.scorer = TopicScorer.of(info)
@@ -93,12 +110,12 @@ class Engine:
         return self._authors
 
     def score(self, texts: Sequence[str]) -> Scores:
-        return self.score_words(self.analyzer.word_ids(texts))
-
-    def score_words(self, sequences: WordSequences) -> Scores:
+        sequences = self.analyzer.word_ids(texts)
         vocabulary = self.analyzer.vocabulary
-        features = vocabulary.features(sequences)
-        logits = self.encoder.topic_logits(features)
+        features = inputs = vocabulary.features(sequences)
+        if self._sentences:
+            inputs = self._sentences.extend(features, self._sentences.encoder.embed(texts))
+        logits = self.encoder.topic_logits(inputs)
         return Scores(features, logits, *self.scorer(logits), vocabulary.known_share(sequences))
 
     def infer(self, texts: Sequence[str], options: Options = Options()) -> list[Result]:  # noqa: B008
@@ -142,8 +159,13 @@ class Engine:
         span = slice(*scores.features.offsets[row : row + 2])
         term_ids, values = scores.features.term_ids[span], scores.features.values[span]
         # One document for each term, and an empty one last.
-        offsets = np.append(np.arange(len(term_ids) + 1), len(term_ids))
-        logits = self.encoder.topic_logits(Features(values, term_ids, offsets))
+        alone = Features(values, term_ids, np.arange(len(term_ids) + 1))
+        if self._sentences:
+            tried = np.argsort(-values, kind="stable")[:_TERMS_TRIED_AS_SENTENCES]
+            term_ids = term_ids[tried]
+            alone = self._sentences.lone_terms(term_ids, values[tried])
+        offsets = np.append(alone.offsets, alone.offsets[-1])
+        logits = self.encoder.topic_logits(alone._replace(offsets=offsets))
         shifts = logits[:-1] - logits[-1]
         of_label = [topic.label == label for topic in self.info.topics]
         effects = shifts[:, (scores.topics[row] * of_label).argmax()] - shifts.mean(axis=1)

@@ -86,7 +86,7 @@ class ModelInfo(Record):
     """What the trainer says of a version."""
 
     kind: Literal["fantom", "s2vntm"]
-    # What the encoder reads.
+    # What the encoder reads. With word pieces, the bundle has a sentence encoder for them.
     input_kind: Literal["terms", "word_pieces"] = "terms"
     language: str
     # In the order of the encoder's outputs.

@@ -44,13 +44,13 @@ def _cuda_problem() -> str:
         )
     onnxruntime.preload_dlls()
     try:
-        _session(Path(onnxruntime.datasets.get_example("sigmoid.onnx")), "cuda")
+        open_session(Path(onnxruntime.datasets.get_example("sigmoid.onnx")), "cuda")
     except Exception as error:  # onnxruntime's errors share no base class.
         return f"CUDA did not start: {error}"
     return ""
 
 
-def _session(model: Path, device: Device) -> onnxruntime.InferenceSession:
+def open_session(model: Path, device: Device) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     # Tiles are too small to share between threads; a server scales by processes.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -70,7 +70,7 @@ class OnnxEncoder:
     """Safe to share between threads."""
 
     def __init__(self, folder: Path, device: Device) -> None:
-        self._session = _session(folder / ENCODER_FILE, device)
+        self._session = open_session(folder / ENCODER_FILE, device)
         self._topic_count: int = self._session.get_outputs()[0].shape[1]
         self._tile_cells = _TILE_CELLS[device]
 

@@ -24,12 +24,14 @@ from topicserve_trainer.dataset import Dataset, build_dataset
 from topicserve_trainer.describe import describe_topics
 from topicserve_trainer.export import check_export, export_encoder
 from topicserve_trainer.fantom.backbones import BACKBONES
+from topicserve_trainer.fantom.ctm import add_sentences
 from topicserve_trainer.guidance import Hints, guide
 from topicserve_trainer.loop import fit
 from topicserve_trainer.metrics import f1_scores, label_scores
 from topicserve_trainer.model import TopicModel
 from topicserve_trainer.progress import Progress, between
 from topicserve_trainer.s2vntm.model import S2vntm
+from topicserve_trainer.sentences.cache import SentenceCache
 from topicserve_trainer.settings import Kind, TrainSettings
 
 _MODELS: dict[Kind, type[TopicModel]] = {"s2vntm": S2vntm}
@@ -55,6 +57,7 @@ def build_draft(
     progress: Progress,
     parent: Checkpoint | None = None,
     hints: Hints = Hints(),  # noqa: B008
+    sentences: SentenceCache | None = None,
 ) -> Build:
     """Train, from `parent` if there is one, and write the draft's files under `folder`."""
     progress("Analysing the text", 0.0)
@@ -70,6 +73,8 @@ def build_draft(
         model_class.term_settings(settings),
         parent.corpus if parent else None,
     )
+    if sentences:
+        dataset = add_sentences(dataset, sentences, settings.preset, between(progress, 0.05, 0.25))
 
     progress("Preparing the model", 0.25)
     torch.manual_seed(settings.random_seed)
@@ -90,9 +95,12 @@ def build_draft(
     (bundle := folder / "bundle").mkdir()
     dataset.analyzer.save(bundle)
     export_encoder(model.encoder, dataset, bundle)
+    if dataset.sentences:
+        dataset.sentences.save(bundle)
     model.write_extras(dataset, bundle)
     info = ModelInfo(
         kind=settings.kind,
+        input_kind="word_pieces" if sentences else "terms",
         language=settings.language,
         topics=dataset.topics,
         thresholds=(0.5,) * dataset.labels.shape[1] if dataset.multi_label else (),
@@ -102,7 +110,7 @@ def build_draft(
         libraries={name: version(name) for name in _LIBRARIES},
         history=tuple(history),
     )
-    engine = Engine(info, Folder(bundle))
+    engine = Engine(info, Folder(bundle), sentence_encoder=sentences)
     check_export(engine, model.encoder, dataset)
 
     progress("Scoring", 0.9)
@@ -113,6 +121,8 @@ def build_draft(
         return Build(Draft(info, bundle), logits, model.warnings)
     (checkpoint := folder / "checkpoint").mkdir()
     save_checkpoint(model, dataset, checkpoint)
+    if sentences:
+        sentences.save([document.text for document in documents], checkpoint)
     return Build(Draft(info, bundle, checkpoint, documents), logits, model.warnings)
 
 
@@ -143,7 +153,7 @@ def _assess(
         bundle,
         document_ids=[document.id for document in dataset.documents],
         authors=[document.authors for document in dataset.documents],
-        features=dataset.features,
+        features=dataset.features[:, : len(dataset.vocabulary)],
         topics=_within_labels(weights, info, dataset),
         describable=dataset.readable,
     )

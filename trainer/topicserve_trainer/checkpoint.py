@@ -74,9 +74,14 @@ class Checkpoint:
 
 
 def _axis_names(dataset: Dataset) -> dict[Axis, list[str]]:
+    dimensions = range(dataset.sentences.encoder.dimensions if dataset.sentences else 0)
     return {
-        # No term starts with a space.
-        "table_rows": [*dataset.vocabulary.terms, *(f" {stem}" for stem in dataset.stems)],
+        # No term starts with a space, and no stem does.
+        "table_rows": [
+            *dataset.vocabulary.terms,
+            *(f" {stem}" for stem in dataset.stems),
+            *(f"  {n}" for n in dimensions),
+        ],
         "topic_words": dataset.topic_word_texts(),
         "authors": dataset.author_ids,
     }

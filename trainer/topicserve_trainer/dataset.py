@@ -11,10 +11,11 @@ from scipy.sparse import csr_array
 
 from topicserve_core.analysis.analyzer import Analyzer
 from topicserve_core.analysis.tokenizer import Tokenizer
-from topicserve_core.analysis.vocabulary import Vocabulary
+from topicserve_core.analysis.vocabulary import Features, Vocabulary
 from topicserve_core.arrays import Ints, Mask
 from topicserve_core.authors.names import author_id
 from topicserve_core.manifest import Topic, labels_of
+from topicserve_core.sentences.reader import SentenceReader
 from topicserve_core.store.segments import StoredDocument
 from topicserve_trainer.analysed import AnalysedCorpus, analyse
 from topicserve_trainer.keywords import stem_words
@@ -57,6 +58,8 @@ class Dataset:
     # [documents, decoded authors]; each document's authors share a weight of 1.
     author_ids: list[str]
     authors: csr_array
+    # CTM's. With it, `features` and `term_rows` go on past the terms, for the vectors' dimensions.
+    sentences: SentenceReader | None = None
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -72,6 +75,14 @@ class Dataset:
         of_label = indicator([[t.label or ""] for t in self.topics], labels_of(self.topics))
         found: Mask = (self.labels @ of_label.T).toarray() > 0
         return found
+
+    def lone_terms(self, term_ids: Ints, value: float) -> csr_array:
+        """The features of texts of one term each."""
+        values = np.full(len(term_ids), value, np.float32)
+        alone = Features(values, term_ids, np.arange(len(term_ids) + 1))
+        if self.sentences:
+            alone = self.sentences.lone_terms(term_ids, values)
+        return alone.matrix(self.features.shape[1])
 
     def topic_word_texts(self) -> list[str]:
         return [self.vocabulary.term(term_id) for term_id in self.topic_words.tolist()]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from topicserve_core.corpus import Document, clean_names
 from topicserve_core.editing import EditedTopics, check_edits, current_label, edit_topics, then
@@ -25,6 +26,7 @@ from topicserve_trainer.describe import name_topics
 from topicserve_trainer.guidance import Hints
 from topicserve_trainer.loop import choose_training_device
 from topicserve_trainer.progress import Progress, between, silent
+from topicserve_trainer.sentences.cache import SentenceCache
 from topicserve_trainer.settings import TrainSettings
 
 
@@ -50,8 +52,8 @@ def fine_tune(
     if manifest is None:
         check_edits(base, edits, documents)
         with tempfile.TemporaryDirectory(prefix="topicserve-") as folder:
-            job = _FineTune(store, base, edits, documents)
-            draft = job.draft(Path(folder), device, between(progress, 0.0, 0.95))
+            job = _FineTune(store, base, edits, documents, choose_training_device(device))
+            draft = job.draft(Path(folder), between(progress, 0.0, 0.95))
             progress("Publishing", 0.95)
             lineage = {"parent_version": base.version, "job_id": job_id}
             info = draft.info.model_copy(update=lineage)
@@ -87,13 +89,22 @@ def _published_by(job_id: str, store: Store, name: str) -> Manifest | None:
 
 class _FineTune:
     def __init__(
-        self, store: Store, base: Manifest, edits: Edits, given: Sequence[Document]
+        self,
+        store: Store,
+        base: Manifest,
+        edits: Edits,
+        given: Sequence[Document],
+        device: torch.device,
     ) -> None:
         self.base = base
+        self.device = device
         self.only_renames = not given and edits == Edits(rename_topics=edits.rename_topics)
         self.edited: EditedTopics = edit_topics(base, edits, given)
         self.bundle, self.checkpoint = store.bundle(base), store.checkpoint(base)
-        self.engine = Engine(base, self.bundle)
+        self.sentences = None
+        if self.checkpoint and base.input_kind == "word_pieces":
+            self.sentences = SentenceCache(self.bundle.path, device).recall(self.checkpoint.path)
+        self.engine = Engine(base, self.bundle, sentence_encoder=self.sentences)
 
         label_changes = then(base.curation.label_changes, self.edited.label_changes)
         labels = labels_of(self.edited.topics)
@@ -116,7 +127,7 @@ class _FineTune:
             removed_documents=clean_names([*base.curation.removed_documents, *removed]),
         )
 
-    def draft(self, folder: Path, device: DeviceChoice, progress: Progress) -> Draft:
+    def draft(self, folder: Path, progress: Progress) -> Draft:
         assert self.checkpoint  # check_edits refuses a version without one.
         if self.only_renames:  # No answer should change, so nothing is trained.
             scores = self.base.scores
@@ -130,10 +141,11 @@ class _FineTune:
             self.edited.topics,
             TrainSettings(**self.base.settings),
             folder,
-            device=choose_training_device(device),
+            device=self.device,
             progress=progress,
             parent=Checkpoint.read(self.checkpoint.path, self.base.topics, self.engine.analyzer),
             hints=hints,
+            sentences=self.sentences,
         )
         progress("Comparing with the base version", 0.97)
         return replace(build.draft, info=self._finish(build.draft.info, self._assess(build)))

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
-from scipy import sparse
 from scipy.sparse import csr_array
 from torch import Tensor
 
@@ -108,8 +107,7 @@ def _keyword_examples(
     unwanted = np.column_stack([np.isin(terms, ids) for ids in banned])
     topics = (wanted | ~wanted.any(axis=1, keepdims=True)) & ~unwanted
     usable = topics.any(axis=1)
-    identity = sparse.eye_array(len(dataset.vocabulary), dtype=np.float32, format="csr")
-    return _Examples(identity[terms[usable]] * _KEYWORD_VALUE, topics[usable])
+    return _Examples(dataset.lone_terms(terms[usable], _KEYWORD_VALUE), topics[usable])
 
 
 def _claimed(

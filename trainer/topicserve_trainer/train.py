@@ -17,7 +17,8 @@ from topicserve_trainer.identity import inherit_ids, inherit_start
 from topicserve_trainer.loop import choose_training_device
 from topicserve_trainer.plan import plan_topics
 from topicserve_trainer.progress import Progress, silent
-from topicserve_trainer.settings import TrainSettings
+from topicserve_trainer.sentences.cache import SentenceCache
+from topicserve_trainer.settings import DEFAULT_SENTENCE_ENCODER, TrainSettings
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,12 @@ def train(
     promote: bool = False,
     device: DeviceChoice = "auto",
     progress: Progress = silent,
+    sentences: SentenceCache | None = None,
 ) -> Trained:
     """Publish the next version of `name`. Only a model's first version goes live by itself.
 
     `seeded` are the topics of a seeds file, each with its name, label and keywords.
+    `sentences` is CTM's encoder, for a caller that trains several models on the same texts.
     """
     training_device = choose_training_device(device)
     live = store.manifest(name) if store.aliases(name).live else None
@@ -57,8 +60,20 @@ def train(
     topics = inherit_start(plan_topics(documents, seeded, settings, live_topics), live_topics)
 
     with tempfile.TemporaryDirectory(prefix="topicserve-") as folder:
+        if settings.reads_sentences and not sentences:
+            progress("Exporting the sentence encoder", 0.0)
+            encoder = settings.sentence_encoder or DEFAULT_SENTENCE_ENCODER
+            sentences = SentenceCache.of_pretrained(encoder, Path(folder), training_device)
+            if live and live.input_kind == "word_pieces" and (earlier := store.checkpoint(live)):
+                sentences.recall(earlier.path)
         build = build_draft(
-            documents, topics, settings, Path(folder), device=training_device, progress=progress
+            documents,
+            topics,
+            settings,
+            Path(folder),
+            device=training_device,
+            progress=progress,
+            sentences=sentences,
         )
         progress("Publishing", 0.97)
         named = name_topics(inherit_ids(build.draft.info.topics, live_topics))

@@ -1,5 +1,6 @@
 """The topic models that FANToM can align."""
 
+from topicserve_trainer.fantom.ctm import Ctm
 from topicserve_trainer.fantom.dvae import Dvae
 from topicserve_trainer.fantom.ecrtm import Ecrtm
 from topicserve_trainer.fantom.etm import Etm
@@ -10,6 +11,7 @@ from topicserve_trainer.settings import Backbone
 BACKBONES: dict[Backbone, type[Fantom]] = {
     "dvae": Dvae,
     "etm": Etm,
+    "ctm": Ctm,
     "ecrtm": Ecrtm,
     "scholar": Scholar,
 }

@@ -1,0 +1,1 @@
+"""The pretrained sentence encoder that CTM reads: its export, and its vectors."""
