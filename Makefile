@@ -7,7 +7,7 @@ GENERATE = $(PROTOC)/python -m grpc_tools.protoc -I protos \
 	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) \
 	protos/topicserve/v1/*.proto
 
-.PHONY: install demo test test-slow lint stubs check-stubs
+.PHONY: install demo test test-slow lint stubs check-stubs bench-serving bench-training
 
 install: .venv/.installed
 
@@ -24,6 +24,14 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+# Both need the public corpora and two idle cores. Pass options as ARGS="--corpora arxiv".
+bench-serving: install
+	@$(BIN)/python -m benchmarks.serving $(ARGS)
+
+bench-training: install
+	@$(BIN)/pip install --quiet -c constraints.txt -e ".[bench]"
+	@$(BIN)/python -m benchmarks.training $(ARGS)
 
 lint: install check-stubs
 	$(BIN)/ruff check .

@@ -3,10 +3,12 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
 import urllib.request
+from contextlib import ExitStack
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -43,6 +45,13 @@ def republish(store, source, name):
     published = store.publish(name, Draft(info, *folders, store.documents(manifest)))
     store.release(published, promote=False)
     return published
+
+
+def free_ports(count):
+    """Distinct loopback ports, for a program that cannot choose its own."""
+    with ExitStack() as held:
+        listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+        return [held.enter_context(listener).getsockname()[1] for listener in listeners]
 
 
 def wait_until(condition, seconds=60):

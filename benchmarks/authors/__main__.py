@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks.authors import quality, scale, speed
 from benchmarks.serving import peers
+from benchmarks.serving.servers import running
 from tests.support import COMMAND, DATA
 from topicserve_client import TopicClient
 from topicserve_core.corpus import read_corpus
@@ -37,8 +38,8 @@ def main() -> None:
 
     def report_speed(store: Path) -> None:
         with (
-            peers.running(peers.topicserve(store, model), cores[0]) as server,
-            peers.running(peers.empty_handler(), cores[0]) as empty,
+            running(peers.topicserve(store, model)) as server,
+            running(peers.empty_handler()) as empty,
         ):
             speed.report(server, empty, model, [document.text for document in test])
 
@@ -51,7 +52,7 @@ def main() -> None:
         os.sched_setaffinity(0, {cores[-1]})
         if "quality" in options.parts:
             with (
-                peers.running(peers.topicserve(store, model), cores[0]) as server,
+                running(peers.topicserve(store, model)) as server,
                 TopicClient(server.target) as client,
             ):
                 quality.report(client, model, train, test)

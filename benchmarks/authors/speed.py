@@ -11,7 +11,7 @@ import grpc
 import numpy as np
 from google.protobuf.message import Message
 
-from benchmarks.serving.peers import Server
+from benchmarks.serving.servers import Server
 from topicserve.v1 import topics_pb2
 from topicserve_client import TopicClient
 from topicserve_trainer.author_ranking import MIN_DOCUMENTS

@@ -1,67 +1,90 @@
 """Measure topicserve and its peers, each on one core with the load on another (Linux only)."""
 
 import argparse
-import json
 import os
-import subprocess
 import tempfile
-from dataclasses import asdict
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from benchmarks.serving import dense_model, load, peers, quality, report, workload
-from tests.support import COMMAND, DATA
-from topicserve_core.corpus import read_corpus
+from benchmarks.harness import CORES, note
+from benchmarks.serving import peers
+from benchmarks.serving.parts import feed, loads, mixed, processes, startup, wide
+from benchmarks.serving.servers import LOAD_CORE
+from benchmarks.serving.workload import Corpus, Effort
+
+PARTS = ("loads", "mixed", "feed", "processes", "startup", "wide")
+QUICK = Effort(1, 1, seconds=0.5, warm_up_texts=512, arrival_rate=100, most_texts=1_600)
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.serving", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.serving",
+        description=__doc__,
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
     add = parser.add_argument
-    add("--corpus", default="arxiv", help="a corpus in TOPICSERVE_DATA (default: arxiv)")
-    add("--store", type=Path, help="a store with a model trained on it; else one is trained")
-    add("--model", help="the model's name in that store (default: the corpus's name)")
-    add("--rounds", type=int, default=3, help="fresh starts of each server; medians are reported")
+    add("--parts", nargs="+", choices=PARTS, default=PARTS, help="what to measure")
+    add(
+        "--corpora",
+        nargs="+",
+        default=["arxiv", "agnews", "20ng"],
+        help="in TOPICSERVE_DATA; feed, processes and wide use only the first",
+    )
+    others = list(peers.OTHERS)
+    add("--peers", nargs="*", choices=others, default=others, help="give none for topicserve alone")
+    add("--store", type=Path, help="has a model named after each corpus, or gets one trained")
+    add("--rounds", type=int, default=3, help="fresh starts of topicserve; medians are reported")
+    add("--peer-rounds", type=int, default=1, help="fresh starts of each peer")
+    add("--seconds", type=float, default=3, help="the longest that one load lasts")
+    add("--warm-up", type=int, default=12_800, help="texts sent before the loads")
+    add("--rate", type=float, default=100, help="calls a second, for the fixed arrival rate")
     add("--quick", action="store_true", help="one short round, only to check that it works")
-    add("--json", type=Path, help="also write every round's figures to this file")
     return parser.parse_args()
 
 
 def main() -> None:
     options = parse_arguments()
-    cores = sorted(os.sched_getaffinity(0))
-    if len(cores) < 2:
+    if len(CORES) < 2:
         raise SystemExit("The benchmark needs two cores: one for the server, one for the load.")
-    train_file, test_file = (DATA / f"{options.corpus}.{s}.jsonl.gz" for s in ("train", "test"))
-    if not train_file.exists():
-        raise SystemExit(f"There is no {train_file}. Set TOPICSERVE_DATA to the corpora's folder.")
-    train = [document.text for document in read_corpus(train_file)]
-    test = list(read_corpus(test_file))
-    model = options.model or options.corpus
-
+    effort = Effort(
+        options.rounds, options.peer_rounds, options.seconds, options.warm_up, options.rate
+    )
     with tempfile.TemporaryDirectory() as folder:
-        store = options.store or Path(folder, "store")
-        if options.store is None:
-            command = [COMMAND, "train", train_file, "--name", model, "--store", store]
-            subprocess.run(command, check=True)
-        dense_model.write(Path(folder), train)
-        ours = peers.topicserve(store, model)
-        servers = [ours, peers.plain_grpcio(Path(folder)), peers.empty_handler()]
+        store = (options.store or Path(folder)).resolve()
+        corpora = [Corpus(c, store, QUICK if options.quick else effort) for c in options.corpora]
+        first = corpora[0]
+        steps: dict[str, list[Callable[[], None]]] = {
+            "loads": [partial(loads.report, corpus, options.peers) for corpus in corpora],
+            "mixed": [partial(mixed.report, corpora)],
+            "feed": [partial(feed.report, first)],
+            "processes": [partial(processes.report, first)],
+            "startup": [startup.report],
+            "wide": [partial(wide.report, first)],
+        }
+        if set(options.parts) != {"startup"}:
+            for corpus in corpora if {"loads", "mixed"} & set(options.parts) else [first]:
+                corpus.train_if_missing()
+        failed = [part for part in options.parts for step in steps[part] if not _run(part, step)]
+    note("Finished")
+    if failed:
+        raise SystemExit(f"These parts failed: {', '.join(failed)}.")
 
-        # Before gRPC starts its threads, which inherit this.
-        os.sched_setaffinity(0, {cores[-1]})
-        measurements: list[load.Measurement] = []
-        for number in range(1 if options.quick else options.rounds):
-            texts = workload.divide(train, [d.text for d in test], number, options.quick)
-            for peer in servers:
-                print(f"Round {number + 1}: {peer.name}", flush=True)
-                with peers.running(peer, cores[0]) as server:
-                    measurements += load.measure(peer, server, texts)
-        with peers.running(ours, cores[0]) as server:
-            scores = quality.measure(server.target, model, test)
 
-    report.show(measurements, servers, scores, options.corpus)
-    if options.json:
-        figures = {"speed": [asdict(each) for each in measurements], "quality": asdict(scores)}
-        options.json.write_text(json.dumps(figures, indent=2) + "\n")
+def _run(part: str, step: Callable[[], None]) -> bool:
+    """A part that fails does not cost the figures of the rest."""
+    cores = CORES if part in ("processes", "wide") else [LOAD_CORE]
+    for thread in Path("/proc/self/task").iterdir():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cores)
+    try:
+        step()
+    except Exception:
+        traceback.print_exc()
+        return False
+    return True
 
 
 if __name__ == "__main__":

@@ -1,120 +1,140 @@
-"""The servers under test: how to start each, and how to speak to it.
+"""The servers under test, and their settings. Every port is on loopback."""
 
-A further peer is one more function here. Its command may run in an environment of its own, and
-its `Wire` may be any unary gRPC method.
-"""
-
-import os
-import socket
-import subprocess
+import json
+import shutil
 import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import sysconfig
 from pathlib import Path
 
-import psutil
+from benchmarks.harness import note, run
+from benchmarks.serving import wires
+from benchmarks.serving.rivals.dense_model import TOPICS
+from benchmarks.serving.servers import Peer
+from tests.support import COMMAND, ROOT, free_ports
 
-from tests.support import COMMAND
-from topicserve.v1 import topics_pb2
-
-_START_SECONDS = 120
-
-
-@dataclass(frozen=True)
-class Wire:
-    method: str
-    encode: Callable[[list[str]], bytes]
-    count_results: Callable[[bytes], int]
-
-
-@dataclass(frozen=True)
-class Peer:
-    name: str
-    command: Callable[[int], list[str]]  # From the port to listen on.
-    wire: Wire
-    rival: bool = True  # Whether ratios are taken against it.
+_RIVALS = "benchmarks.serving.rivals"
+_MODEL_PACKAGES = ["spacy>=3.8,<3.9", "onnxruntime"]
+_TRITON_CONFIG = f"""
+backend: "python"
+max_batch_size: 256
+input [{{ name: "text", data_type: TYPE_STRING, dims: [1] }}]
+output [{{ name: "weights", data_type: TYPE_FP32, dims: [{TOPICS}] }}]
+instance_group [{{ count: 1, kind: KIND_CPU }}]
+dynamic_batching {{ }}
+"""
 
 
-def topicserve(store: Path, model: str) -> Peer:
-    def command(port: int) -> list[str]:
-        ports = ["--port", str(port), "--metrics-port", "0"]
-        options = ["--store", str(store), "--device", "cpu", "--no-worker"]
-        return [COMMAND, "serve", *options, *ports]
+def topicserve(store: Path, model: str, *flags: object, worker: bool = False) -> Peer:
+    def command(port: int) -> list[object]:
+        ports = ["--port", port, "--metrics-port", 0]
+        options = ["--store", store, "--device", "cpu", *([] if worker else ["--no-worker"])]
+        return [COMMAND, "serve", *options, *ports, *flags]
 
-    return Peer("topicserve", command, _infer_topics(model), rival=False)
+    return Peer("topicserve", command, wires.infer_topics(model), rival=False)
 
 
 def plain_grpcio(dense_model: Path) -> Peer:
-    return Peer("plain grpcio", _module("plain_service", str(dense_model)), _infer_topics("dense"))
-
-
-def empty_handler() -> Peer:
-    return Peer("empty handler", _module("empty_service"), _infer_topics("empty"), rival=False)
-
-
-def _module(name: str, *arguments: str) -> Callable[[int], list[str]]:
-    return lambda port: [sys.executable, "-m", f"{__package__}.{name}", str(port), *arguments]
-
-
-def _infer_topics(model: str) -> Wire:
-    def encode(texts: list[str]) -> bytes:
-        documents = [topics_pb2.Document(text=text) for text in texts]
-        return topics_pb2.InferTopicsRequest(model=model, documents=documents).SerializeToString()
-
-    return Wire(
-        "/topicserve.v1.TopicService/InferTopics",
-        encode,
-        lambda reply: len(topics_pb2.InferTopicsResponse.FromString(reply).results),
+    return Peer(
+        "plain grpcio",
+        lambda port: [sys.executable, "-m", f"{_RIVALS}.plain_service", port, dense_model],
+        wires.infer_topics("dense"),
     )
 
 
-@dataclass(frozen=True)
-class Server:
-    """A running peer. Its costs include those of its child processes."""
-
-    target: str
-    process: psutil.Process
-
-    def cpu_seconds(self) -> float:
-        return sum(sum(process.cpu_times()[:2]) for process in self._family())
-
-    def memory_bytes(self) -> int:
-        return sum(process.memory_full_info().pss for process in self._family())
-
-    def _family(self) -> list[psutil.Process]:
-        return [self.process, *self.process.children(recursive=True)]
+def empty_handler() -> Peer:
+    return Peer(
+        "empty handler",
+        lambda port: [sys.executable, "-m", f"{_RIVALS}.empty_service", port],
+        wires.infer_topics("empty"),
+        rival=False,
+    )
 
 
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+def triton(dense_model: Path) -> Peer:
+    """The wheel's own server runs the model directly, which saves PyTriton's proxy hop."""
+    environment = _environment("triton", "nvidia-pytriton==0.7.0")
+    packages = next(environment.glob("lib/python*/site-packages"))
+    home = packages / "pytriton" / "tritonserver"
+    model = dense_model / "triton" / "dense"
+    (model / "1").mkdir(parents=True)
+    (model / "config.pbtxt").write_text(_TRITON_CONFIG)
+    shutil.copy(Path(__file__).parent / "rivals" / "triton_model.py", model / "1" / "model.py")
+    stubs = home / "python_backend_stubs" / sysconfig.get_python_version()
+    shutil.copy(stubs / "triton_python_backend_stub", model)
+    libraries = [packages / "nvidia_pytriton.libs", sysconfig.get_config_var("LIBDIR")]
+    return Peer(
+        "Triton",
+        lambda port: [
+            home / "bin" / "tritonserver",
+            f"--model-repository={model.parent}",
+            f"--backend-directory={home / 'backends'}",
+            "--grpc-address=127.0.0.1",
+            f"--grpc-port={port}",
+            "--allow-http=false",
+            "--allow-metrics=false",
+            "--exit-timeout-secs=1",
+        ],
+        wires.open_inference("dense"),
+        variables={
+            "DENSE_MODEL": str(dense_model),
+            "LD_LIBRARY_PATH": ":".join(map(str, libraries)),
+            "PYTHONHOME": sys.base_prefix,
+            "PYTHONPATH": f"{packages}:{ROOT}",
+        },
+    )
 
 
-@contextmanager
-def running(peer: Peer, core: int) -> Iterator[Server]:
-    """Start a peer on one core, wait until it listens, and stop it afterwards."""
-    port = _free_port()
-    command = ["taskset", "--cpu-list", str(core), *peer.command(port)]
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    with (
-        tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process,
-    ):
-        try:
-            deadline = time.monotonic() + _START_SECONDS
-            while not _listening(port):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    log.seek(0)
-                    raise SystemExit(f"{peer.name} did not start:\n{log.read()}")
-                time.sleep(0.1)
-            yield Server(f"127.0.0.1:{port}", psutil.Process(process.pid))
-        finally:
-            process.terminate()
+def mlserver(dense_model: Path) -> Peer:
+    """Adaptive batching helps a crowd and delays a lone caller, so each load gets what suits it."""
+    environment = _environment("mlserver", "mlserver==1.7.*")
+    folder = dense_model / "mlserver"
+    batching = {"direct": {}, "batched": {"max_batch_size": 32, "max_batch_time": 0.005}}
+    for name, settings in batching.items():
+        (folder / name).mkdir(parents=True)
+        runtime = {"name": name, "implementation": f"{_RIVALS}.mlserver_model.DenseRuntime"}
+        (folder / name / "model-settings.json").write_text(json.dumps(runtime | settings))
+
+    def command(port: int) -> list[object]:
+        http_port = next(other for other in free_ports(2) if other != port)
+        settings = {
+            "host": "127.0.0.1",
+            "grpc_port": port,
+            "http_port": http_port,
+            "metrics_endpoint": None,
+            "metrics_dir": str(folder / "metrics"),
+            "environments_dir": str(folder / "environments"),
+            "debug": False,  # No access log.
+            "parallel_workers": 0,  # On one core, a worker process only adds a hop.
+        }
+        (folder / "settings.json").write_text(json.dumps(settings))
+        return [environment / "bin" / "mlserver", "start", folder]
+
+    return Peer(
+        "MLServer",
+        command,
+        wires.open_inference("direct"),
+        crowd_wire=wires.open_inference("batched"),
+        variables={"DENSE_MODEL": str(dense_model), "PYTHONPATH": str(ROOT)},
+    )
 
 
-def _listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+# Each takes the folder of the dense model.
+OTHERS = {
+    "triton": triton,
+    "mlserver": mlserver,
+    "grpcio": plain_grpcio,
+    "empty": lambda _: empty_handler(),
+}
+
+
+def _environment(name: str, requirement: str) -> Path:
+    """A peer's own virtual environment, made the first time that it is needed."""
+    folder = (ROOT / ".tools" / name).resolve()
+    requirements = [requirement, *_MODEL_PACKAGES]
+    installed = folder / "installed.txt"
+    if not installed.exists() or installed.read_text().split() != requirements:
+        note(f"Installing {name} in {folder}")
+        run(sys.executable, "-m", "venv", folder)
+        run(folder / "bin" / "pip", "install", "--no-compile", *requirements)
+        installed.write_text("\n".join(requirements))
+    return folder

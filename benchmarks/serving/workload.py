@@ -1,50 +1,61 @@
-"""The shapes of load, and which texts go to each. A server process sees no text twice."""
+"""The models and texts that are measured. No server process is timed on a text that it has seen."""
 
 import random
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from benchmarks.harness import corpus_file, note, run
+from tests.support import COMMAND
+from topicserve_core.corpus import Document, read_corpus
+from topicserve_core.store.store import Store
 
 
 @dataclass(frozen=True)
-class Shape:
+class Effort:
+    rounds: int  # Fresh starts of topicserve. Medians are reported.
+    peer_rounds: int
+    seconds: float  # A load ends after this long, or when its share of the texts runs out.
+    warm_up_texts: int
+    arrival_rate: float  # Calls a second.
+    most_texts: int | None = None
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """A public corpus, whose default model is in `store` under the same name."""
+
     name: str
-    callers: int
-    batch_size: int
-    share: float  # Of the texts. The faster shapes get more, so that none is over in a blink.
+    store: Path
+    effort: Effort
+
+    def train_if_missing(self) -> None:
+        if not Store(self.store, create=True).aliases(self.name).live:
+            note(f"Training {self.name}")
+            file = corpus_file(self.name, "train")
+            run(COMMAND, "train", file, "--name", self.name, "--store", self.store)
+
+    @cached_property
+    def training_texts(self) -> list[str]:
+        return sorted({d.text for d in read_corpus(corpus_file(self.name, "train"))})
+
+    @cached_property
+    def test(self) -> list[Document]:
+        return list(read_corpus(corpus_file(self.name, "test")))
+
+    def warm_up(self) -> list[str]:
+        """Training texts, which leaves every unseen text to be measured."""
+        return _shuffled(self.training_texts, 0)[: self.effort.warm_up_texts]
+
+    def unseen(self, seed: int) -> list[str]:
+        texts = sorted({document.text for document in self.test} - set(self.training_texts))
+        return _shuffled(texts, seed)[: self.effort.most_texts]
 
 
-SHAPES = (
-    Shape("1 caller, 1 document", callers=1, batch_size=1, share=0.1),
-    Shape("32 callers, 1 document each", callers=32, batch_size=1, share=0.3),
-    Shape("4 callers, 64 documents each", callers=4, batch_size=64, share=0.6),
-)
-WARM_UP_TEXTS = 12_800
-
-Batches = dict[Shape, list[list[str]]]
+def batches(texts: list[str], size: int) -> list[list[str]]:
+    """Full batches only."""
+    return [texts[start : start + size] for start in range(0, len(texts) - size + 1, size)]
 
 
-@dataclass(frozen=True)
-class Workload:
-    warm_up: Batches
-    measured: Batches
-
-
-def divide(train: list[str], test: list[str], seed: int, quick: bool) -> Workload:
-    """Warm up on training texts, which leaves every unseen text to be measured."""
-    known = set(train)
-    warm_up, unseen = sorted(known), sorted(set(test) - known)
-    random.Random(seed).shuffle(warm_up)
-    random.Random(seed).shuffle(unseen)
-    if quick:
-        return Workload(_deal(warm_up[:500]), _deal(unseen[:1000]))
-    return Workload(_deal(warm_up[:WARM_UP_TEXTS]), _deal(unseen))
-
-
-def _deal(texts: list[str]) -> Batches:
-    batches: Batches = {}
-    start = 0
-    for shape in SHAPES:
-        size = shape.batch_size
-        end = start + int(len(texts) * shape.share) // size * size
-        batches[shape] = [texts[i : i + size] for i in range(start, end, size)]
-        start = end
-    return batches
+def _shuffled(texts: list[str], seed: int) -> list[str]:
+    return random.Random(seed).sample(texts, len(texts))

@@ -3,12 +3,13 @@
 Its weights are random, which costs the same to run as trained ones.
 """
 
+import gc
+import sys
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
-import spacy
 from numpy.typing import NDArray
 
 TERMS, HIDDEN, TOPICS = 8_513, 512, 20
@@ -17,6 +18,7 @@ TERMS, HIDDEN, TOPICS = 8_513, 512, 20
 def write(folder: Path, texts: list[str]) -> None:
     """Save the encoder, with the most frequent words of these texts as its terms."""
     import onnx  # Here, so that a peer's environment need not have it.
+    import spacy
 
     stop_words = spacy.blank("en").Defaults.stop_words
     counts = Counter(word for text in texts for word in text.lower().split() if word.isalpha())
@@ -44,8 +46,13 @@ class DenseModel:
     """Tuned as a careful engineer would: no pipeline, no Python loop over tokens, one thread."""
 
     def __init__(self, folder: Path) -> None:
+        # spaCy imports torch where it is installed, which would count as the peer's memory.
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        import spacy
+
         nlp = spacy.blank("en")
         self._tokenizer = nlp.tokenizer
+        self._tokenizer.max_cache_size = 1_000_000  # By default it stops at 10,000 words.
         terms = (folder / "terms.txt").read_text(encoding="utf-8").split("\n")
         self._hashes = np.sort(np.array([nlp.vocab.strings.add(t) for t in terms], np.uint64))
         options = onnxruntime.SessionOptions()
@@ -53,6 +60,7 @@ class DenseModel:
         self._session = onnxruntime.InferenceSession(
             folder / "encoder.onnx", options, providers=["CPUExecutionProvider"]
         )
+        gc.freeze()
 
     def __call__(self, texts: list[str]) -> NDArray[np.float32]:
         """Topic weights: [texts, topics]."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import grpc
 import numpy as np
 
-from benchmarks.serving.dense_model import TOPICS, DenseModel
+from benchmarks.serving.rivals.dense_model import TOPICS, DenseModel
 from topicserve.v1 import topics_pb2, topics_pb2_grpc
 
 NAMES = [f"topic {number}" for number in range(TOPICS)]

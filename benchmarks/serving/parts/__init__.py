@@ -1,0 +1,1 @@
+"""The parts of the benchmark. Each measures one thing, and prints its tables."""

@@ -1,0 +1,1 @@
+"""What runs inside the other servers. Triton's and MLServer's modules import no topicserve."""

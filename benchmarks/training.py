@@ -1,0 +1,128 @@
+"""Time the whole `topicserve train` beside a plain PyTorch loop, and beside Anchored CorEx."""
+
+import argparse
+import resource
+import tempfile
+import time
+from pathlib import Path
+from statistics import mean
+from typing import NamedTuple
+
+from corextopic.corextopic import Corex
+from sklearn.feature_extraction.text import CountVectorizer
+
+from benchmarks.dense_loop import EPOCHS, DenseLoop
+from benchmarks.harness import CORES, corpus_file, note, run, table
+from tests.support import COMMAND, DATA
+from topicserve_core.corpus import read_corpus
+from topicserve_core.engine import Engine
+from topicserve_core.store.store import Store
+from topicserve_trainer.seeds import read_seeds
+
+_COLUMNS = ["corpus", "`topicserve train`, s", "its CPU s", "test accuracy"]
+
+
+class Trained(NamedTuple):
+    seconds: float
+    cells: list[str]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.training",
+        description=__doc__,
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--fantom", nargs="*", default=["20ng", "arxiv"], help="corpora to train on labels")
+    add("--s2vntm", nargs="*", default=["agnews"], help="corpora to train on seeds alone")
+    add("--seconds", type=float, default=5, help="how long each timing of the plain loop lasts")
+    add("--store", type=Path, help="a new folder to keep the models in, for benchmarks.serving")
+    options = parser.parse_args()
+    if options.store and options.store.exists():
+        parser.error(f"{options.store} exists. A retrain does other work, so choose a new folder.")
+    return options
+
+
+def main() -> None:
+    options = parse_arguments()
+    with tempfile.TemporaryDirectory() as folder:
+        store = options.store or Path(folder)
+        # The commands go first, while this process has no threads that could compete with them.
+        fantom = {name: _train(name, name, store) for name in options.fantom}
+        s2vntm = {
+            name: _train(name, f"{name}-seeds", store, "--seeds", _seeds(name), "--ignore-labels")
+            for name in options.s2vntm
+        }
+    if fantom:
+        _beside_dense_loop(fantom, options.seconds)
+    if s2vntm:
+        _beside_corex(s2vntm)
+    note("Finished")
+
+
+def _train(corpus: str, name: str, store: Path, *flags: object) -> Trained:
+    note(f"Training {name}")
+    before = _children_cpu_seconds()
+    options = ["--name", name, "--store", store, "--device", "cpu", *flags]
+    seconds = run(COMMAND, "train", corpus_file(corpus, "train"), *options)
+    cpu_seconds = _children_cpu_seconds() - before
+    test = list(read_corpus(corpus_file(corpus, "test")))
+    results = Engine.open(Store(store), name).infer([document.text for document in test])
+    accuracy = mean(
+        bool(result.labels) and result.labels[0][0] in document.labels
+        for result, document in zip(results, test, strict=True)
+    )
+    return Trained(seconds, [corpus, f"{seconds:.1f}", f"{cpu_seconds:.1f}", f"{accuracy:.3f}"])
+
+
+def _beside_dense_loop(models: dict[str, Trained], seconds: float) -> None:
+    rows = []
+    first, baseline = next(iter(models.items()))
+    for corpus, trained in models.items():
+        note(f"The plain loop on {corpus}")
+        loop = DenseLoop(list(read_corpus(corpus_file(corpus, "train"))))
+        row = [*trained.cells, f"{trained.seconds / baseline.seconds:.1f}", f"{loop.words:,}"]
+        for threads in (1, len(CORES)):
+            scaled = loop.scaled_seconds(threads, seconds)
+            row += [f"{scaled:,.0f}", f"{scaled / trained.seconds:.1f}"]
+        rows.append(row)
+    header = [*_COLUMNS, f"times {first}'s time", "loop's words"]
+    for cores in ("1 core", f"{len(CORES)} cores"):
+        header += [f"loop on {cores}, s", "times faster"]
+    table(f"FANToM on {len(CORES)} cores, beside {EPOCHS} epochs of a plain loop", header, rows)
+
+
+def _beside_corex(models: dict[str, Trained]) -> None:
+    rows = []
+    for corpus, trained in models.items():
+        note(f"CorEx on {corpus}")
+        seconds = _corex_fit_seconds(corpus)
+        rows.append([*trained.cells, f"{seconds:.1f}", f"{trained.seconds / seconds:.2f}"])
+    header = [*_COLUMNS, "CorEx's fit alone, s", "times CorEx's time"]
+    table("S2vNTM from seeds alone, beside Anchored CorEx", header, rows)
+
+
+def _corex_fit_seconds(corpus: str) -> float:
+    vectorizer = CountVectorizer(stop_words="english", binary=True, min_df=5, max_features=20_000)
+    counts = vectorizer.fit_transform(d.text for d in read_corpus(corpus_file(corpus, "train")))
+    words = list(vectorizer.get_feature_names_out())
+    anchors = [list(topic.keywords) for topic in read_seeds(_seeds(corpus))]
+    start = time.perf_counter()
+    Corex(n_hidden=len(anchors), seed=0).fit(
+        counts, words=words, anchors=anchors, anchor_strength=3
+    )
+    return time.perf_counter() - start
+
+
+def _seeds(corpus: str) -> Path:
+    return DATA / f"{corpus}.seeds.yaml"
+
+
+def _children_cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+if __name__ == "__main__":
+    main()
