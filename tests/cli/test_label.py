@@ -156,7 +156,8 @@ def test_a_stopped_run_resumes_but_only_as_it_was(run, expert, tmp_path):
     ]:
         with pytest.raises(Conflict, match=change):
             run(rows, output=output, **options)
-    assert label_corpus(corpus, output, settings).resumed == 15
+    laxer = settings.model_copy(update={"min_confidence": 0.4})
+    assert label_corpus(corpus, output, laxer).resumed == 15
     assert list(map(json.loads, output.read_text().splitlines())) == run(texts(30))
 
 
@@ -167,7 +168,7 @@ def test_a_killed_run_resumes(run, expert, tmp_path):
     options = ["--labels", ",".join(SUBJECTS), "--model", expert, "--output", output]
     command = [COMMAND, "label", corpus, *options]
     with log.open("w") as file, subprocess.Popen(command, stderr=file) as process:
-        wait_until(lambda: "past 10%" in log.read_text())
+        wait_until(lambda: "Read 300 of 3,000" in log.read_text())
         process.kill()
     assert not output.exists()
     assert "in an earlier run" in subprocess.check_output(command, text=True)

@@ -1,5 +1,6 @@
 """Scores labels by asking whether a text entails each label's hypothesis (Yin et al., 2019)."""
 
+import random
 from collections.abc import Collection, Iterator, Mapping
 from itertools import product
 from typing import Any, NamedTuple
@@ -62,18 +63,21 @@ class Expert:
         ).to(device)
 
     def score(self, texts: Mapping[int, str]) -> Iterator[dict[int, Floats]]:
-        """Each text's score for each label, a few texts at a time, shortest first."""
+        """Each text's score for each label, a few texts at a time."""
         chunks = {key: self._chunks(text) for key, text in texts.items()}
-        waiting: dict[int, list[str]] = {}
+        batches: list[dict[int, list[str]]] = []
+        room = 0
         # Like lengths go together, so that batches pad little.
         for key in sorted(chunks, key=lambda key: chunks[key].tokens):
-            count = sum(map(len, waiting.values())) + len(chunks[key].texts)
-            if waiting and count * len(self._hypotheses) > self._batch_size:
-                yield dict(zip(waiting, self._score(waiting.values()), strict=True))
-                waiting = {}
-            waiting[key] = chunks[key].texts
-        if waiting:
-            yield dict(zip(waiting, self._score(waiting.values()), strict=True))
+            pairs = len(chunks[key].texts) * len(self._hypotheses)
+            if pairs > room:
+                batches.append({})
+                room = self._batch_size
+            batches[-1][key] = chunks[key].texts
+            room -= pairs
+        random.Random(0).shuffle(batches)  # So that the pace so far foretells the rest.
+        for batch in batches:
+            yield dict(zip(batch, self._score(batch.values()), strict=True))
 
     def _chunks(self, text: str) -> _Chunks:
         """Pieces of equal length that fit the model. If too many, an even spread of them."""

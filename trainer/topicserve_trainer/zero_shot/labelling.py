@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,7 +51,8 @@ def label_corpus(
             f"Each document in {corpus} has a label already, or no text. Labels are never "
             "replaced: remove those that the model should choose again."
         )
-    run = settings.model_dump() | {"corpus_digest": _digest(texts)}
+    # The threshold changes no score, so a run can resume with another.
+    run = settings.model_dump(exclude={"min_confidence"}) | {"corpus_digest": _digest(texts)}
     with open_journal(output, run) as journal:
         resumed = len(journal.scores)
         _read(texts, journal, settings, device, progress)
@@ -115,12 +117,24 @@ def _read(
         return
     progress(f"Loading {settings.model}, after downloading it if need be", 0.0)
     expert = Expert(settings, choose_training_device(device))
+    resumed, started = len(journal.scores), time.monotonic()
+    stage, staged = "", (-1, -1)
     for scores in expert.score(remaining):
         journal.add({row: values.round(4).tolist() for row, values in scores.items()})
         done = len(journal.scores)
-        # The stage changes at each twentieth, so that a log shows progress too.
-        stage = f"Reading {len(texts):,} documents, past {done * 20 // len(texts) * 5}%"
+        minutes = (time.monotonic() - started) / 60
+        # The stage changes at each twentieth and each minute, so that a log shows progress too.
+        if (mark := (done * 20 // len(texts), int(minutes))) != staged:
+            staged = mark
+            left = _duration(minutes * (len(texts) - done) / (done - resumed))
+            stage = f"Read {done:,} of {len(texts):,} documents, {left} to go"
         progress(stage, done / len(texts))
+
+
+def _duration(minutes: float) -> str:
+    if minutes < 2:
+        return "a minute or so" if minutes > 0.5 else "seconds"
+    return f"about {minutes:.0f} minutes" if minutes < 120 else f"about {minutes / 60:,.0f} hours"
 
 
 def _sure_labels(scores: dict[str, float], settings: LabelSettings) -> list[str]:

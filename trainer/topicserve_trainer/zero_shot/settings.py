@@ -16,7 +16,7 @@ DEFAULT_MAX_CHUNKS = 4
 
 
 class LabelSettings(Record):
-    """All that decides the output. A run resumes only with the same settings."""
+    """All that decides the output. A run resumes only with settings that give the same scores."""
 
     # Each label, with the sentence that is true of a document that has it.
     hypotheses: dict[str, str]
