@@ -68,6 +68,11 @@ def test_topic_words_are_split_as_the_reference_is():
     assert found.missing_words == ("c#",)
 
 
+def test_words_are_found_in_scripts_without_spaces():
+    found = Reference(["北京的大学很多", "東京の大学です"]).measure([["北京", "大学", "京大"]])
+    assert found.missing_words == ("京大",)
+
+
 def test_diversity_is_the_share_of_distinct_top_words():
     topics = [list("abcdefghijXY"), list("abcdeklmnoXY")]
     assert diversity(topics) == 15 / 20

@@ -23,6 +23,8 @@ _NPMI_WINDOW = 10
 _EPSILON = 1e-12
 # No model's tokenizer is used, so that any two models are measured alike. C++ and C# stay whole.
 _WORD = re.compile(r"\w+(?:\+\+|#)?")
+# Thai, kana and Han have no spaces. Each character is a word, and so their words match as phrases.
+_UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 
 
 class Coherence(Record):
@@ -48,7 +50,7 @@ class _Spans(NamedTuple):
 
 
 def reference_words(text: str) -> list[str]:
-    return _WORD.findall(unicodedata.normalize("NFKC", text).lower())
+    return _WORD.findall(_UNSPACED.sub(r" \g<0> ", unicodedata.normalize("NFKC", text).lower()))
 
 
 def diversity(topics: Sequence[Sequence[str]], top: int = TOP_WORDS) -> float:
