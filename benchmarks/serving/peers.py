@@ -1,6 +1,7 @@
 """The servers under test, and their settings. Every port is on loopback."""
 
 import json
+import os
 import shutil
 import sys
 import sysconfig
@@ -59,8 +60,11 @@ def triton(dense_model: Path) -> Peer:
     (model / "1").mkdir(parents=True)
     (model / "config.pbtxt").write_text(_TRITON_CONFIG)
     shutil.copy(Path(__file__).parent / "rivals" / "triton_model.py", model / "1" / "model.py")
-    stubs = home / "python_backend_stubs" / sysconfig.get_python_version()
-    shutil.copy(stubs / "triton_python_backend_stub", model)
+    stub = home / "backends" / "python" / "triton_python_backend_stub"
+    if not stub.exists():  # The wheel has one for each Python, and leaves the choice to PyTriton.
+        shutil.copy(
+            home / "python_backend_stubs" / sysconfig.get_python_version() / stub.name, stub
+        )
     libraries = [packages / "nvidia_pytriton.libs", sysconfig.get_config_var("LIBDIR")]
     return Peer(
         "Triton",
@@ -78,8 +82,8 @@ def triton(dense_model: Path) -> Peer:
         variables={
             "DENSE_MODEL": str(dense_model),
             "LD_LIBRARY_PATH": ":".join(map(str, libraries)),
-            "PYTHONHOME": sys.base_prefix,
-            "PYTHONPATH": f"{packages}:{ROOT}",
+            # The backend takes its packages from the first Python on the path.
+            "PATH": f"{environment / 'bin'}:{os.environ['PATH']}",
         },
     )
 
