@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from topicserve_core.errors import InvalidInput
@@ -31,6 +33,34 @@ def test_every_way_to_write_a_group(read):
 
 def test_json_is_read_too(read):
     assert read('{"Sci/Tech": ["software"]}')[0].keywords == ("software",)
+
+
+def test_json_with_tabs_and_escapes_is_read(read):
+    [topic] = read(json.dumps({"Fun 🎉": ["🎂", "café"]}, indent="\t"))
+    assert (topic.name, topic.keywords) == ("Fun 🎉", ("🎂", "café"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\ufeffA:\r\n  - café\r\n  - top up\r\n\r\n",
+        "A:\n\t- cafe\u0301\n\t- top up",
+        "A: [café; top up]",
+        "A: [café\N{IDEOGRAPHIC COMMA}top up]",
+        "A:\n  - café, top up",
+        "A: |\n  café\n  top up\n",
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(read, content):
+    assert read(content) == read("A: [café, top up]")
+
+
+def test_quotes_keep_a_keyword_whole(read):
+    assert read("A: ['1,000', b]")[0].keywords == ("1,000", "b")
+
+
+def test_names_stay_text(read):
+    assert [t.name for t in read("No: [a]\non: [b]\n2024: [c]")] == ["No", "on", "2024"]
 
 
 def test_text_stays_text(read):

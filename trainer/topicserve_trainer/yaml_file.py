@@ -1,0 +1,60 @@
+"""Reads a YAML or JSON file that people write, and says on which line a mistake is."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import yaml
+
+from topicserve_core.corpus import clean_name
+from topicserve_core.errors import InvalidInput, quoted
+
+QUOTE_ADVICE = "Put quotes around a word or name that starts with a symbol or holds a colon."
+
+
+class Mistake(Exception):
+    """Raise it inside `yaml_file`, which adds the file's name."""
+
+    def __init__(self, node: yaml.Node, message: str, suggestions: list[str] | None = None) -> None:
+        super().__init__(f"line {node.start_mark.line + 1}: {message}")
+        self.suggestions = suggestions or []
+
+
+@contextmanager
+def yaml_file(path: Path) -> Iterator[yaml.Node | None]:
+    """The file's root, or None if it is empty.
+
+    Bare nodes keep `no`, `404` and `3.10` as text, and show a name that is given twice.
+    """
+    try:
+        # PyYAML refuses tabs, with which people and JSON formatters indent.
+        yield yaml.compose(path.read_text(encoding="utf-8-sig").expandtabs(2), yaml.BaseLoader)
+    except OSError as error:
+        raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from None
+    except (UnicodeDecodeError, yaml.reader.ReaderError):
+        raise InvalidInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        problem = f"{error.problem}, {error.context}" if error.context else error.problem
+        raise InvalidInput(f"{path}, line {line}: not YAML ({problem}). {QUOTE_ADVICE}") from None
+    except Mistake as error:
+        raise InvalidInput(f"{path}, {error}", suggestions=error.suggestions) from None
+
+
+def text_of(node: yaml.ScalarNode) -> str:
+    """JSON escapes a character such as an emoji in two halves, which PyYAML leaves apart."""
+    text: str = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
+
+
+def entries(mapping: yaml.MappingNode) -> Iterator[tuple[str, yaml.Node, yaml.Node]]:
+    """Each name, with the nodes of the name and of its value."""
+    lines: dict[str, int] = {}
+    for key, value in mapping.value:
+        name = clean_name(text_of(key)) if isinstance(key, yaml.ScalarNode) else ""
+        if not name:
+            raise Mistake(key, "expected a name before the colon.")
+        if name in lines:
+            raise Mistake(key, f"{quoted(name)} is given twice. Join it with line {lines[name]}.")
+        lines[name] = key.start_mark.line + 1
+        yield name, key, value
