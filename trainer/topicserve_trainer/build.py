@@ -157,7 +157,7 @@ def _assess(
         topics=_within_labels(weights, info, dataset),
         describable=dataset.readable,
     )
-    topics = describe_topics(dataset, word_log_probs, weights[dataset.training].mean(axis=0))
+    topics = describe_topics(dataset, word_log_probs, weights[dataset.training])
     found = {"topics": tuple(topics), "scores": scores, "author_count": author_count}
     return info.model_copy(update=found)
 

@@ -7,17 +7,17 @@ import numpy as np
 from topicserve_core.arrays import Floats
 from topicserve_core.manifest import Topic
 from topicserve_trainer.dataset import Dataset
+from topicserve_trainer.suggestions import suggest_keywords
 
 _KEPT_WORDS = 50
 _NAMING_WORDS = 3
 # Words rank by log p(word | topic) - emphasis * log p(word), as in LDAvis (Sievert and Shirley,
 # 2014). Probability alone gives the corpus's filler words, and lift alone gives rare junk.
 _WORD_EMPHASIS = 0.6
-_SUGGESTION_EMPHASIS = 0.75
 
 
-def describe_topics(dataset: Dataset, word_log_probs: Floats, shares: Floats) -> list[Topic]:
-    """word_log_probs: [topics, topic words]; shares: [topics]"""
+def describe_topics(dataset: Dataset, word_log_probs: Floats, weights: Floats) -> list[Topic]:
+    """word_log_probs: [topics, topic words]; weights: [training documents, topics]"""
     words = dataset.topic_word_texts()
     totals = dataset.counts[dataset.training].sum(axis=0) + 1
     background = np.log(totals / totals.sum())
@@ -25,19 +25,18 @@ def describe_topics(dataset: Dataset, word_log_probs: Floats, shares: Floats) ->
     def as_terms(keywords: Sequence[str]) -> set[str]:
         return {dataset.vocabulary.term(t) for k in keywords for t in dataset.keyword_terms[k]}
 
-    def best(log_probs: Floats, emphasis: float, skip: set[str]) -> tuple[tuple[str, float], ...]:
-        order = np.argsort(emphasis * background - log_probs)[: _KEPT_WORDS + len(skip)]
+    def best(log_probs: Floats, skip: set[str]) -> tuple[tuple[str, float], ...]:
+        order = np.argsort(_WORD_EMPHASIS * background - log_probs)[: _KEPT_WORDS + len(skip)]
         found = [(words[i], float(f"{np.exp(log_probs[i]):.4g}")) for i in order]
         return tuple(item for item in found if item[0] not in skip)[:_KEPT_WORDS]
 
-    taken = as_terms([keyword for topic in dataset.topics for keyword in topic.keywords])
+    shares, suggestions = weights.mean(axis=0), suggest_keywords(dataset, weights.argmax(axis=1))
     described = []
-    for topic, log_probs, share in zip(dataset.topics, word_log_probs, shares, strict=True):
-        banned = as_terms(topic.banned_keywords)
+    for number, topic in enumerate(dataset.topics):
         found = {
-            "share": float(share),
-            "words": best(log_probs, _WORD_EMPHASIS, banned),
-            "suggestions": best(log_probs, _SUGGESTION_EMPHASIS, banned | taken),
+            "share": float(shares[number]),
+            "words": best(word_log_probs[number], as_terms(topic.banned_keywords)),
+            "suggestions": suggestions[number],
         }
         described.append(topic.model_copy(update=found))
     return described
