@@ -7,7 +7,14 @@ from typing import Annotated, Any
 from cyclopts import Parameter, validators
 
 from topicserve_cli.display import err, out, progress_bar, table
-from topicserve_cli.options import DEFAULT_STORE, DeviceOption, StoreOption
+from topicserve_cli.options import (
+    DEFAULT_READING,
+    DEFAULT_STORE,
+    Corpus,
+    DeviceOption,
+    Reading,
+    StoreOption,
+)
 from topicserve_core.corpus import read_corpus
 from topicserve_core.errors import NotReady
 from topicserve_core.store.store import Store
@@ -34,7 +41,7 @@ _TITLES = {
 
 def evaluate(
     model: str,
-    corpus: Path,
+    corpus: Corpus,
     /,
     *,
     store: StoreOption = DEFAULT_STORE,
@@ -42,6 +49,7 @@ def evaluate(
     min_confidence: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=1))] = 0.0,
     json: bool = False,
     device: DeviceOption = "auto",
+    reading: Reading = DEFAULT_READING,
 ) -> None:
     """Score a model's labels, topics and author ranking.
 
@@ -71,12 +79,17 @@ def evaluate(
         trained_on = models.documents(manifest)
     except NotReady:  # A copy of the store that is only for serving has none.
         trained_on = []
+    documents = list(read_corpus(corpus, reading, err.print))
+    # The reading flags are about CORPUS, and the reference is another kind of file.
+    plain = DEFAULT_READING.text_only()
+    texts = (document.text for document in read_corpus(reference or [], plain, err.print))
+    names = ", ".join(map(str, corpus))
     with progress_bar() as progress:
         progress("Reading", 0.0)
         result = evaluate_model(
             engine,
-            list(read_corpus(corpus)),
-            Reference(d.text for d in read_corpus(reference)) if reference else None,
+            documents,
+            Reference(texts) if reference else None,
             min_confidence=min_confidence,
             trained_on=trained_on,
             progress=progress,
@@ -86,8 +99,8 @@ def evaluate(
     )
     report = {
         "model": manifest.reference,
-        "corpus": str(corpus),
-        "reference": str(reference or corpus),
+        "corpus": names,
+        "reference": str(reference or names),
         **result.figures(),
         "topics": [
             {

@@ -6,24 +6,34 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from topicserve_cli.display import err
-from topicserve_cli.options import DEFAULT_STORE, DeviceOption, StoreOption
+from topicserve_cli.options import (
+    DEFAULT_READING,
+    DEFAULT_STORE,
+    Corpus,
+    DeviceOption,
+    Reading,
+    StoreOption,
+)
 from topicserve_core.corpus import read_corpus
-from topicserve_core.errors import InvalidInput
+from topicserve_core.output import check_output
+from topicserve_core.result_files import OutputFormat, Shape, format_of, write_results
 from topicserve_core.store.store import Store
 
 
 def infer(
     model: str,
-    corpus: Path,
+    corpus: Corpus,
     /,
     *,
     store: StoreOption = DEFAULT_STORE,
     output: Path | None = None,
+    output_format: OutputFormat | None = None,
     top_k: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 5,
     all_topics: bool = False,
     min_confidence: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=1))] = 0.0,
     explain: bool = False,
     device: DeviceOption = "auto",
+    reading: Reading = DEFAULT_READING,
 ) -> None:
     """Write the topics and label of each document in a file.
 
@@ -32,9 +42,12 @@ def infer(
     model
         news (the live version), news@3 or news@candidate.
     corpus
-        JSON Lines, plain or gzipped. Each line has "text", and may have "id".
+        CSV, TSV, JSON Lines, JSON, Parquet or Excel files, folders of text files, or - for
+        standard input.
     output
-        Where to write JSON Lines, one line a document, in order. Standard output by default.
+        Where to write one row for each document, in order. Standard output by default.
+    output_format
+        By default it follows the name of --output, and is otherwise jsonl.
     top_k
         How many topics and labels to write for each document.
     all_topics
@@ -44,16 +57,21 @@ def infer(
     explain
         Add the words that drove each result.
     """
+    check_output(output, corpus)
+    output_format = output_format or format_of(output)
+
     # Imported late, so that --help need not wait for spaCy.
     from topicserve_core.engine import Engine, Options
     from topicserve_core.runtime import choose_device
-    from topicserve_core.tagging import tag, write_lines
+    from topicserve_core.tagging import tag
 
-    if output and output.is_file() and corpus.exists() and output.samefile(corpus):
-        raise InvalidInput(f"--output {output} would overwrite the corpus. Choose another file.")
     models = Store(store)
     manifest = models.manifest(model)
     engine = Engine.open(models, manifest.reference, choose_device(device)[0])
     options = Options(None if all_topics else top_k, min_confidence, explain)
-    count = write_lines(tag(engine, read_corpus(corpus), options), output)
-    err.print(f"{manifest.reference} answered for {count:,} documents.")
+    counts = len(manifest.labels), len(manifest.topics)
+    labels, topics = (min(count, options.top_k or count) for count in counts)
+    documents = read_corpus(corpus, reading.text_only(), err.print)
+    rows = tag(engine, documents, options)
+    write_results(rows, output, output_format, Shape(labels, topics, explain))
+    err.print(f"{manifest.reference} answered for each.")

@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from topicserve_cli.display import err, out, progress_bar, table
-from topicserve_cli.options import DeviceOption
+from topicserve_cli.options import DEFAULT_READING, Corpus, DeviceOption, Reading
 from topicserve_trainer.zero_shot.settings import (
     DEFAULT_MAX_CHUNKS,
     DEFAULT_MIN_CONFIDENCE,
@@ -22,7 +22,7 @@ _SHARE = Parameter(validator=validators.Number(gte=0, lte=1))
 
 
 def label(
-    corpus: Path,
+    corpus: Corpus,
     /,
     *,
     labels: str,
@@ -36,17 +36,19 @@ def label(
     max_chunks: Annotated[int, _POSITIVE] = DEFAULT_MAX_CHUNKS,
     random_seed: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 0,
     device: DeviceOption = "auto",
+    reading: Reading = DEFAULT_READING,
 ) -> None:
     """Label documents with a zero-shot language model. Run it again to resume.
 
     Parameters
     ----------
     corpus
-        JSON Lines, plain or gzipped. Documents that have labels keep them.
+        CSV, TSV, JSON Lines, JSON, Parquet or Excel files, folders of text files, or - for
+        standard input. Documents that have labels keep them.
     labels
         The labels to choose from, with commas between them.
     output
-        Where to write the whole corpus, with the new labels marked as model-labelled.
+        Where to write the whole corpus as JSON Lines, with the new labels marked as model-labelled.
     describe
         LABEL=WORDS: what to call a label when asking the model. Give it once for each label.
     sample
@@ -78,7 +80,15 @@ def label(
     from topicserve_trainer.zero_shot.labelling import label_corpus
 
     with progress_bar() as progress:
-        result = label_corpus(corpus, output, settings, device=device, progress=progress)
+        result = label_corpus(
+            corpus,
+            output,
+            settings,
+            reading=reading,
+            note=err.print,
+            device=device,
+            progress=progress,
+        )
     counts = table("label", "documents")
     for name, count in result.by_label.items():
         counts.add_row(name, f"{count:,}")
@@ -93,4 +103,7 @@ def label(
             f"Warning: the model gave no document {', '.join(unused)}. "
             "Try --describe, or a larger --sample."
         )
-    out.print(f"To train on them:\n    topicserve train {shlex.quote(str(output))} --name NAME")
+    flags = "" if reading == DEFAULT_READING else ", with the same column flags"
+    out.print(
+        f"To train on them{flags}:\n    topicserve train {shlex.quote(str(output))} --name NAME"
+    )

@@ -1,11 +1,19 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-DEFAULT_STORE = "models"
+from topicserve_core.corpus import ReadOptions
 
+DEFAULT_STORE = "models"
+DEFAULT_READING = ReadOptions()
+
+Corpus = Annotated[list[Path], Parameter(required=True)]
+Reading = Annotated[
+    ReadOptions, Parameter(name="*", show_default=False, group="Reading the corpus")
+]
 StoreOption = Annotated[
     str, Parameter(env_var="TOPICSERVE_STORE", help="The model store: a folder, or a bucket's URL.")
 ]

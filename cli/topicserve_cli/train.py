@@ -1,13 +1,22 @@
 """topicserve train"""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from topicserve_cli.display import err, out, print_version, progress_bar
-from topicserve_cli.options import DEFAULT_STORE, DeviceOption, StoreOption
+from topicserve_cli.options import (
+    DEFAULT_READING,
+    DEFAULT_STORE,
+    Corpus,
+    DeviceOption,
+    Reading,
+    StoreOption,
+)
 from topicserve_core.corpus import read_corpus
+from topicserve_core.corpus.options import NONE
 from topicserve_core.errors import InvalidInput
 from topicserve_core.store.references import check_name
 from topicserve_core.store.store import Store
@@ -16,7 +25,7 @@ from topicserve_trainer.settings import Backbone, Kind, Preset, Temperature, Tra
 
 
 def train(
-    corpus: Path,
+    corpus: Corpus,
     /,
     *,
     name: str,
@@ -38,14 +47,15 @@ def train(
     device: DeviceOption = "auto",
     promote: bool = False,
     keep_no_documents: bool = False,
+    reading: Reading = DEFAULT_READING,
 ) -> None:
     """Train a model on a corpus, and publish it to the store.
 
     Parameters
     ----------
     corpus
-        JSON Lines, plain or gzipped. Each line has "text", and may have "id", "labels" and
-        "authors".
+        CSV, TSV, JSON Lines, JSON, Parquet or Excel files, folders of text files, or - for
+        standard input.
     name
         The model's name. Training it again makes its next version, with the same topic ids.
     seeds
@@ -107,7 +117,9 @@ def train(
         flag = str(problem["loc"][0]).replace("_", "-")
         raise InvalidInput(f"--{flag} {problem['input']}: {problem['msg']}.") from None
     seeded = read_seeds(seeds) if seeds else []
-    documents = list(read_corpus(corpus))
+    if ignore_labels:
+        reading = replace(reading, label_column=(NONE,))
+    documents = list(read_corpus(corpus, reading, err.print))
 
     # Imported late, so that --help and a bad file need not wait for torch.
     from topicserve_trainer.train import train as train_model

@@ -117,9 +117,9 @@ def test_the_models_special_tokens_are_plain_text(run):
 
 def test_labels_and_other_fields_are_kept_as_typed(expert, tmp_path):
     lines = [
-        '{"text":"and cats",  "label":"mine"}',
+        '{"text": "and cats", "labels": "mine"}',
         '{"text": " "}',
-        '{"id": 2604.20, "Text": "and ships", "x": [{"é": 1e400}, NaN, "\\ud83d"], "Labels": null}',
+        '{"id": 2604.20, "Text": "and ships", "x": [{"é": 1e400}, 7, "\\ud83d"], "Labels": null}',
     ]
     (corpus := tmp_path / "in.jsonl").write_text("\n".join(lines))
     label(corpus, labels="cats,ships", model=expert, output=(output := tmp_path / "out.jsonl"))

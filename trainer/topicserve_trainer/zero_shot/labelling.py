@@ -7,14 +7,18 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from topicserve_core.corpus import Document, read_corpus
+from topicserve_core.corpus import Document, ReadOptions
+from topicserve_core.corpus.reader import Paths, as_paths, read_entries
+from topicserve_core.corpus.source import Note, no_note
 from topicserve_core.errors import InvalidInput
+from topicserve_core.output import check_output
+from topicserve_core.result_files import format_of
 from topicserve_core.runtime import DeviceChoice
 from topicserve_trainer.loop import choose_training_device
 from topicserve_trainer.progress import Progress, silent
 from topicserve_trainer.zero_shot.expert import Expert
 from topicserve_trainer.zero_shot.journal import Journal, open_journal
-from topicserve_trainer.zero_shot.rows import read_rows, with_fields, write_rows
+from topicserve_trainer.zero_shot.rows import with_fields, write_rows
 from topicserve_trainer.zero_shot.settings import LabelSettings
 
 
@@ -32,23 +36,23 @@ class Labelled:
 
 
 def label_corpus(
-    corpus: Path,
+    corpus: Paths,
     output: Path,
     settings: LabelSettings,
     *,
+    reading: ReadOptions | None = None,
+    note: Note = no_note,
     device: DeviceChoice = "auto",
     progress: Progress = silent,
 ) -> Labelled:
     """The output appears only once it is whole. Call again to resume after any stop."""
     _check(corpus, output, settings)
-    documents = list(read_corpus(corpus))
-    rows = list(read_rows(corpus))
-    if len(rows) != len(documents):
-        raise InvalidInput(f"{corpus} changed while it was read. Give a file, not a pipe.")
+    entries = list(read_entries(corpus, reading, note))
+    documents, rows = [entry.document for entry in entries], [entry.row for entry in entries]
     texts = _choose(documents, settings)
     if not texts:
         raise InvalidInput(
-            f"Each document in {corpus} has a label already, or no text. Labels are never "
+            "Each document has a label already, or no text. Labels are never "
             "replaced: remove those that the model should choose again."
         )
     # The threshold changes no score, so a run can resume with another.
@@ -60,8 +64,10 @@ def label_corpus(
         for i, values in journal.scores.items():
             scores = dict(zip(settings.hypotheses, values, strict=True))
             chosen[i] = _sure_labels(scores, settings)
+            # Beside the labels that the corpus has, so that one column holds them all.
+            column = (*entries[i].columns.labels, "labels")[0]
             fields = {
-                "labels": chosen[i],
+                column: chosen[i],
                 "label_source": "model-labelled",
                 "label_model": settings.model,
                 "label_scores": scores,
@@ -79,16 +85,17 @@ def label_corpus(
     )
 
 
-def _check(corpus: Path, output: Path, settings: LabelSettings) -> None:
+def _check(corpus: Paths, output: Path, settings: LabelSettings) -> None:
     """What can be refused before hours of work."""
     if len(settings.hypotheses) < (1 if settings.multi_label else 2):
         raise InvalidInput(
             "Give --labels two or more, with commas between them, or one with --multi-label."
         )
-    if output.is_dir():
-        raise InvalidInput(f"--output {output} is a folder. Name a file.")
-    if output.exists() and corpus.exists() and output.samefile(corpus):
-        raise InvalidInput(f"--output {output} would overwrite the corpus. Choose another file.")
+    check_output(output, as_paths(corpus))
+    if format_of(output) not in ("jsonl", "json"):
+        raise InvalidInput(
+            f"--output {output}: labels are written as JSON Lines. Name a .jsonl file."
+        )
 
 
 def _choose(documents: list[Document], settings: LabelSettings) -> dict[int, str]:

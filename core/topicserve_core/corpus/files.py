@@ -1,0 +1,128 @@
+"""Opens a file, a folder or standard input, and hands it to the reader of its format."""
+
+import gzip
+import io
+import os
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from topicserve_core.corpus.delimited import delimited_rows
+from topicserve_core.corpus.json_rows import json_rows
+from topicserve_core.corpus.source import Rows, Source
+from topicserve_core.errors import InvalidInput
+
+STANDARD_INPUT = Path("-")
+_GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_FORMATS = {".csv": "csv", ".tsv": "csv", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
+_HIDDEN = (".", "__MACOSX", "_SUCCESS")
+_TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".markdown", ".rst")
+
+
+def file_rows(path: Path, source: Source, *, whole: bool) -> Rows:
+    """`whole` asks for every column, used or not."""
+    if path != STANDARD_INPUT and path.is_dir():
+        yield from _folder_rows(path, source)
+        return
+    with _open(path, source.name, source.options.encoding) as file:
+        start = file.peek(4)
+        if start.startswith((_PARQUET, *_WORKBOOKS)):
+            seekable = file if isinstance(file, io.BufferedReader) and file.seekable() else None
+            if start.startswith(_PARQUET):
+                from topicserve_core.corpus.parquet import parquet_rows
+
+                yield from parquet_rows(seekable or io.BytesIO(file.read()), source, whole=whole)
+            else:
+                from topicserve_core.corpus.workbook import workbook_rows
+
+                yield from workbook_rows(seekable or io.BytesIO(file.read()), source)
+            return
+        with _decode(file, source.options.encoding) as lines:
+            yield from _text_rows(lines, path, source)
+
+
+def _text_rows(lines: Iterator[str], path: Path, source: Source) -> Rows:
+    head = [next(lines, "")]
+    while head[-1].isspace():
+        head.append(next(lines, ""))
+    lines = chain(head, lines)
+    by_content = "json" if head[-1].lstrip().startswith(("{", "[")) else "csv"
+    match source.options.format or _FORMATS.get(_suffix(path), by_content):
+        case "json":
+            return json_rows(lines, source)
+        case "csv":
+            return delimited_rows(lines, source)
+        case "text":
+            return iter([("the text", {"id": source.name, "text": "".join(lines)})])
+    return ((f"line {i}", {"text": line}) for i, line in enumerate(lines, start=1) if line.strip())
+
+
+def is_text_file(path: Path) -> bool:
+    """Whether it is read as part of a folder."""
+    return _suffix(path) in _TEXT_SUFFIXES or _suffix(path)[1:].isdigit()
+
+
+def _folder_rows(folder: Path, source: Source) -> Rows:
+    """Each text file is a document, and the first level of subfolders are the labels."""
+
+    def fail(error: OSError) -> None:
+        raise InvalidInput(f"Cannot read {error.filename}: {error.strerror}.")
+
+    paths = []
+    for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(_HIDDEN)]
+        paths += [Path(parent, name) for name in files if not name.startswith(_HIDDEN)]
+    paths.sort()
+    if source.options.format != "text" and (others := [p for p in paths if not is_text_file(p)]):
+        if len(others) == len(paths):
+            raise InvalidInput(
+                f"{folder} has no text files. To read tables, name them, as in "
+                f"{others[0].parent / '*'}{others[0].suffix}. To read each file as one document, "
+                "give --format text."
+            )
+        source.say(f"{len(others):,} not read, such as {others[0].name} (see --format text).")
+        paths = list(filter(is_text_file, paths))
+    for path in paths:
+        inner = path.relative_to(folder)
+        encoding = source.options.encoding
+        with _open(path, str(path), encoding) as file, _decode(file, encoding) as lines:
+            text = "".join(lines)
+        labels = list(inner.parts[:-1][:1])
+        yield str(inner), {"id": inner.as_posix(), "text": text, "labels": labels}
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def _open(path: Path, name: str, encoding: str) -> Iterator[Any]:
+    """The bytes, unzipped. What goes wrong while they are read becomes a clear error."""
+    try:
+        with ExitStack() as stack:
+            target = sys.stdin.fileno() if path == STANDARD_INPUT else path
+            file = stack.enter_context(open(target, "rb", 2**16, closefd=target is path))
+            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
+    except UnicodeError:
+        raise InvalidInput(
+            f"{name} is not {encoding} text. Give its encoding, as in --encoding cp1252 or "
+            "--encoding utf-16, or save it as UTF-8."
+        ) from None
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InvalidInput(f"Cannot read {name}: {reason}.") from None
+    except RecursionError:
+        raise InvalidInput(f"Cannot read {name}: it is nested too deeply.") from None
+
+
+@contextmanager
+def _decode(file: Any, encoding: str) -> Iterator[Iterator[str]]:
+    with io.TextIOWrapper(file, encoding) as lines:
+        first = lines.readline().removeprefix("\ufeff")
+        if first.count("\0") > len(first) / 4:  # UTF-16 can decode as UTF-8 without an error.
+            raise UnicodeError
+        yield chain([first], lines)
