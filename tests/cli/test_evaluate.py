@@ -24,7 +24,7 @@ def run(trained_store, tmp_path, capsys):
 
     def run(documents, model="news", store=trained_store, **options):
         corpus = write_corpus(tmp_path / "test.jsonl", map(asdict, documents))
-        evaluate(model, corpus, store=str(store), json=True, **options)
+        evaluate(model, [corpus], store=str(store), json=True, **options)
         printed = capsys.readouterr()
         report = json.loads(printed.out, parse_constant=pytest.fail)
         assert all(warning in printed.err for warning in report["warnings"])
