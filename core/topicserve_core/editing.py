@@ -3,13 +3,21 @@
 The server does this to check a request at once, and the worker does it again for real.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from topicserve_core.analysis.vocabulary import is_wordlike
 from topicserve_core.corpus import Document, clean_name
 from topicserve_core.edits import Edits, TopicKeywords
-from topicserve_core.errors import InvalidInput, NotFound, NotReady, near_matches, quoted
+from topicserve_core.errors import (
+    InvalidInput,
+    NotFound,
+    NotReady,
+    TopicserveError,
+    near_matches,
+    quoted,
+)
 from topicserve_core.manifest import MAX_TOPICS, KeywordAction, Manifest, Topic, labels_of
 
 _MAX_NAME_LENGTH = 200
@@ -25,11 +33,16 @@ class EditedTopics:
     merged: dict[int, int]
     # The ids of the topics whose documents the edits are meant to move.
     touched: set[int]
+    # The ids of the topics that each name in the edits was taken to mean.
+    meant: dict[str, tuple[int, ...]]
 
 
-def check_edits(manifest: Manifest, edits: Edits, documents: Sequence[Document]) -> None:
-    """Raise whatever can be known to be wrong without reading the stored documents."""
-    if edits == Edits() and not documents:
+def check_edits(manifest: Manifest, edits: Edits, documents: Sequence[Document]) -> Edits:
+    """Raise whatever can be known to be wrong without reading the stored documents.
+
+    Returns the edits, ready to queue.
+    """
+    if not edits.kinds() and not documents:
         raise InvalidInput("The request has no edits. Give keywords, topics or documents.")
     if not manifest.checkpoint:
         raise NotReady(
@@ -49,11 +62,21 @@ def check_edits(manifest: Manifest, edits: Edits, documents: Sequence[Document])
         ids |= {document.id} - {""}
         for label in document.labels:
             _name(label, f"{field}.labels")
-    edit_topics(manifest, edits, documents)
+    return edits.model_copy(update={"meant": edit_topics(manifest, edits, documents).meant})
+
+
+def forecast(manifest: Manifest, queued: Iterable[tuple[Edits, Sequence[Document]]]) -> Manifest:
+    """The manifest with the topics that it will have if these jobs go live."""
+    for edits, documents in queued:
+        with suppress(TopicserveError):
+            edited = edit_topics(manifest, edits, documents).topics
+            topics = (t.model_copy(update={"name": t.name or t.label}) for t in edited)
+            manifest = manifest.model_copy(update={"topics": tuple(topics)})
+    return manifest
 
 
 def edit_topics(manifest: Manifest, edits: Edits, documents: Sequence[Document]) -> EditedTopics:
-    editor = _Editor(manifest)
+    editor = _Editor(manifest, edits.meant)
     editor.add(edits.add_topics)
     editor.change_keywords("remove", edits.remove_keywords, "remove_keywords")
     editor.change_keywords("ban", edits.ban_keywords, "ban_keywords")
@@ -73,8 +96,9 @@ def current_label(label: str, labels: Sequence[str], changes: dict[str, str | No
 class _Editor:
     """Topics are keyed by their position: the manifest's first, then the added ones."""
 
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, manifest: Manifest, meant: dict[str, tuple[int, ...]]) -> None:
         self._manifest = manifest
+        self._meant = dict(meant)
         self._topics = dict(enumerate(manifest.topics))
         self._added: dict[str, int] = {}
         self._keyword_actions: dict[tuple[int, str], KeywordAction] = {}
@@ -96,53 +120,60 @@ class _Editor:
 
     def change_keywords(self, action: KeywordAction, groups: TopicKeywords, name: str) -> None:
         for index, (reference, keywords) in enumerate(groups):
-            key = self._find(reference, f"{name}[{index}].topic")
+            keys = self._find(reference, f"{name}[{index}].topic")
             field = f"{name}[{index}].keywords"
             for keyword in _keywords(keywords, field):
-                topic = self._topics[key]
-                if self._keyword_actions.setdefault((key, keyword.lower()), action) != action:
-                    raise InvalidInput(
-                        f"The request changes {quoted(keyword)} in two ways.", field=field
-                    )
-                present = (*topic.keywords, *topic.banned_keywords)
-                known = [word.lower() for word in (*present, *topic.keyword_edits)]
-                if action == "remove" and keyword.lower() not in known:
-                    raise NotFound(
-                        f"{quoted(topic.name)} has no keyword {quoted(keyword)}. To keep a word "
-                        "out of a topic, ban it.",
-                        field=field,
-                        suggestions=near_matches(keyword, present),
-                    )
-                self._topics[key] = topic.with_keyword_edits({keyword: action})
-            self._touched.add(key)
+                if action == "remove":
+                    _require_keyword([self._topics[key] for key in keys], keyword, field)
+                for key in keys:
+                    if self._keyword_actions.setdefault((key, keyword.lower()), action) != action:
+                        raise InvalidInput(
+                            f"The request changes {quoted(keyword)} in two ways.", field=field
+                        )
+                    self._topics[key] = self._topics[key].with_keyword_edits({keyword: action})
+            self._touched.update(keys)
 
     def remove(self, references: Sequence[str]) -> None:
         for index, reference in enumerate(references):
-            self._drop(self._find(reference, f"remove_topics[{index}]"), successor=None)
+            for key in self._find(reference, f"remove_topics[{index}]"):
+                self._drop(key, successor=None)
 
     def merge(self, pairs: Sequence[tuple[str, str]]) -> None:
         for index, (source, target) in enumerate(pairs):
-            key = self._find(source, f"merge_topics[{index}].topic")
-            into = self._find(target, field := f"merge_topics[{index}].into")
-            if key == into or into in self._added.values() or key in self._merged.values():
+            keys = self._find(source, f"merge_topics[{index}].topic")
+            targets = self._find(target, field := f"merge_topics[{index}].into")
+            into = max(targets, key=lambda key: self._topics[key].share)
+            if into in (*keys, *self._added.values()) or set(keys) & set(self._merged.values()):
                 raise InvalidInput(
                     "A topic can be merged only into another that the model has, and that stays.",
                     field=field,
                 )
-            moved: dict[str, KeywordAction] = dict.fromkeys(self._topics[key].keywords, "add")
-            self._topics[into] = self._topics[into].with_keyword_edits(moved)
-            self._merged[key] = into
-            self._touched.add(into)
-            self._drop(key, successor=self._topics[into].label)
+            for key in keys:
+                self._merge(key, into)
+
+    def _merge(self, key: int, into: int) -> None:
+        source, target = self._topics[key], self._topics[into]
+        moved: dict[str, KeywordAction] = dict.fromkeys(source.keywords, "add")
+        self._topics[into] = target.with_keyword_edits(moved)
+        self._merged[key] = into
+        self._touched.add(into)
+        self._drop(key, successor=target.label)
 
     def rename(self, pairs: Sequence[tuple[str, str]]) -> None:
         labels: dict[str | None, str] = {}
         names = {}
-        for index, (reference, new_name) in enumerate(pairs):
-            key = self._find(reference, f"rename_topics[{index}].topic")
-            names[key] = _name(new_name, f"rename_topics[{index}].new_name")
-            if self._topics[key].label == self._topics[key].name:
-                labels[self._topics[key].label] = names[key]
+        for index, (reference, given) in enumerate(pairs):
+            keys = self._find(reference, f"rename_topics[{index}].topic")
+            new = _name(given, f"rename_topics[{index}].new_name")
+            first = self._topics[keys[0]]
+            if len(keys) == 1 and clean_name(reference) != first.label != first.name:
+                names[keys[0]] = new
+                continue
+            labels[first.label] = new
+            for key in keys:  # A label's topics are called "label: word, word, word".
+                name = self._topics[key].name
+                if name == first.label or name.startswith(f"{first.label}: "):
+                    names[key] = new + name.removeprefix(first.label or "")
         label_count = len(labels_of(self._topics.values()))
         for key, topic in self._topics.items():
             label = labels.get(topic.label, topic.label)
@@ -181,17 +212,29 @@ class _Editor:
             label_changes=self._label_changes,
             merged={ids[key]: ids[into] for key, into in self._merged.items() if key in ids},
             touched={ids[key] for key in self._touched if key in ids},
+            meant=self._meant,
         )
 
-    def _find(self, reference: str, field: str) -> int:
-        key = self._added.get(clean_name(reference))
-        if key is None:
-            key = self._manifest.topic_index(reference, field=field)
-        if key not in self._topics:
+    def _find(self, reference: str, field: str) -> list[int]:
+        """The topic of this name, or else every topic of this label, or else that of this id."""
+        name, topics = clean_name(reference), self._manifest.topics
+        if name in self._added:
+            keys = [self._added[name]]
+        else:
+            keys = (
+                [key for key, topic in enumerate(topics) if topic.name == name]
+                or [key for key, topic in enumerate(topics) if topic.label == name]
+                or [
+                    key for key, topic in enumerate(topics) if topic.id in self._meant.get(name, ())
+                ]
+                or [self._manifest.topic_index(reference, field=field)]
+            )
+            self._meant[name] = tuple(filter(None, (topics[key].id for key in keys)))
+        if not (keys := [key for key in keys if key in self._topics]):
             raise InvalidInput(
                 f"{quoted(reference)} is removed or merged by this same request.", field=field
             )
-        return key
+        return keys
 
     def _drop(self, key: int, successor: str | None) -> None:
         label = self._topics.pop(key).label
@@ -203,6 +246,19 @@ class _Editor:
 def then(first: dict[str, str | None], second: dict[str, str | None]) -> dict[str, str | None]:
     """The label changes that making `first` and then `second` comes to."""
     return second | {old: new and second.get(new, new) for old, new in first.items()}
+
+
+def _require_keyword(topics: Sequence[Topic], keyword: str, field: str) -> None:
+    present = [word for topic in topics for word in (*topic.keywords, *topic.banned_keywords)]
+    edited = [word for topic in topics for word in topic.keyword_edits]
+    if keyword.lower() not in [word.lower() for word in (*present, *edited)]:
+        name = topics[0].name if len(topics) == 1 else topics[0].label
+        raise NotFound(
+            f"{quoted(name or '')} has no keyword {quoted(keyword)}. To keep a word out of a "
+            "topic, ban it.",
+            field=field,
+            suggestions=near_matches(keyword, set(present)),
+        )
 
 
 def _name(text: str, field: str) -> str:

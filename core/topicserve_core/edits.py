@@ -7,7 +7,7 @@ TopicKeywords = tuple[tuple[str, tuple[str, ...]], ...]
 
 
 class Edits(Record):
-    """Every edit but the documents, which travel as segments. Topics go by name or id."""
+    """Every edit but the documents, which travel as segments. Topics go by name, label or id."""
 
     add_keywords: TopicKeywords = ()
     remove_keywords: TopicKeywords = ()
@@ -20,6 +20,12 @@ class Edits(Record):
     remove_documents: tuple[str, ...] = ()
     # Ids, so that no job record holds the name of someone who asked to be removed.
     remove_authors: tuple[str, ...] = ()
+    # The ids that each name meant when the request was checked, in case an earlier job renames it.
+    meant: dict[str, tuple[int, ...]] = {}
+
+    def kinds(self) -> set[str]:
+        """The fields that ask for something."""
+        return {name for name, value in self if value} - {"meant"}
 
 
 class FineTuneResult(Assessment):

@@ -13,9 +13,9 @@ from typing import ParamSpec, TypeVar
 from topicserve.v1 import jobs_pb2 as pb
 from topicserve.v1 import topics_pb2
 from topicserve_core.corpus import Document, clean_names
-from topicserve_core.editing import check_edits
+from topicserve_core.editing import check_edits, forecast
 from topicserve_core.edits import Edits, TopicKeywords
-from topicserve_core.errors import NotReady, TopicserveError, Unavailable
+from topicserve_core.errors import InvalidInput, NotFound, NotReady, TopicserveError, Unavailable
 from topicserve_core.jobs.queue import JobQueue, check_id
 from topicserve_core.jobs.records import Job, JobRequest, QueueHealth, State
 from topicserve_core.manifest import Manifest
@@ -113,16 +113,31 @@ class JobService:
     async def _checked(
         self, request: topics_pb2.FineTuneRequest
     ) -> tuple[JobRequest, list[Document]]:
+        name, target = Reference.parse(request.model)
+        # Read first, so that a job that ends just now is in one of the two.
+        ahead = await self._call(self._queue.unfinished, name) if target == "live" else []
         manifest = await self._call(self._registry.store.manifest, request.model)
         edits = _edits(request, await self._author_ids(manifest, request.remove_authors))
         documents = await self._call(_documents, request.documents)
-        await self._call(check_edits, manifest, edits, documents)
+        edits = await self._call(self._check, manifest, edits, documents, ahead)
         # The candidate is the one that the caller saw, and not whichever a later job leaves.
-        follows_live = Reference.parse(request.model).target == "live"
-        model = manifest.model if follows_live else manifest.reference
-        return JobRequest(
-            model=model, edits=edits, candidate_only=request.candidate_only
-        ), documents
+        model = name if target == "live" else manifest.reference
+        checked = JobRequest(model=model, edits=edits, candidate_only=request.candidate_only)
+        return checked, documents
+
+    def _check(
+        self, manifest: Manifest, edits: Edits, documents: list[Document], ahead: list[Job]
+    ) -> Edits:
+        """The edits may fit the model as it is, or as the jobs ahead of them will leave it."""
+        try:
+            return check_edits(manifest, edits, documents)
+        except (InvalidInput, NotFound):
+            queued = []
+            for job in ahead:
+                if not job.request.candidate_only:
+                    with suppress(NotReady):  # It has just ended, and its documents are gone.
+                        queued.append((job.request.edits, self._queue.documents(job)))
+            return check_edits(forecast(manifest, queued), edits, documents)
 
     async def _author_ids(self, manifest: Manifest, authors: Sequence[str]) -> tuple[str, ...]:
         if not authors:

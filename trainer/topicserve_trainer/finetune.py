@@ -98,7 +98,7 @@ class _FineTune:
     ) -> None:
         self.base = base
         self.device = device
-        self.only_renames = not given and edits == Edits(rename_topics=edits.rename_topics)
+        self.only_renames = not given and edits.kinds() == {"rename_topics"}
         self.edited: EditedTopics = edit_topics(base, edits, given)
         self.bundle, self.checkpoint = store.bundle(base), store.checkpoint(base)
         self.sentences = None
