@@ -1,3 +1,4 @@
+import re
 import unicodedata
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -61,46 +62,10 @@ def assert_plain(texts, language="en"):
 
 
 FRAGMENTS = [
-    *[
-        "can't",
-        "Mr.",
-        "e.g.",
-        "U.S.",
-        ":)",
-        ":-(",
-        "(:",
-        "<3",
-        "c++",
-        "10km",
-        "3.5",
-        "$5",
-        "a.m.",
-        "gonna",
-        "’s",
-        "n't",
-        "http://a.example/b",
-    ],
-    *[
-        "z.B.",
-        "dell'",
-        "l'eau",
-        "é",
-        "é",
-        "ﬁ",
-        "ß",
-        "İ",
-        "Σ",
-        "Жук",
-        "語",
-        "😀",
-        "...",
-        "--",
-        "\xad",
-        "\u200b",
-        "¨",
-        "\x00",
-    ],
-    *".,;:!?()[]\"'-_/\\@#%&*=",
+    *re.split(" ", "can't Mr. e.g. U.S. :) :-( (: <3 c++ 10km 3.5 $5 5US$ 20°C a.m. gonna ’s n't"),
+    *re.split(" ", "http://a.example/b a.io me@a.example z.B. dell' l'eau Жук ... -- km/h G 7"),
+    *("é", "e\u0301", *"ﬁßİΣ語😀\xad\u200b¨\x00"),
+    *".,;:!?()[]\"'-_/\\@#%&*=+^<>~",
     *(" ", " ", " ", "\n", "\t", "\u00a0", "\u2028", "Word", "a", "x" * 40),
 ]
 TEXTS = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=3), max_size=25).map("".join)

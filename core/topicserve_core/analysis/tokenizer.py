@@ -3,7 +3,8 @@
 import re
 import threading
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from itertools import chain, islice
 from typing import Any, Self
 
 import spacy
@@ -17,6 +18,15 @@ from topicserve_core.record import Record
 # Marks that cannot be seen are dropped, and typographic apostrophes made plain.
 _PLAIN = str.maketrans({"’": "'"} | dict.fromkeys("\u00ad\u200b\u2060\ufeff"))
 _PIECES_PER_CALL = 2_000
+# spaCy tries every rule at every character. These lookaheads pass over the places where none of
+# the language's rules can start, which halves the cost of a new chunk and changes no token.
+_LOOKAHEADS = {
+    "en": {
+        "suffix_search": r"[^0-9A-Za-z]|(?<=[0-9])[A-Za-z]",
+        "infix_finditer": r"[^0-9A-Za-z]",
+        "url_match": r"[^.]*\.\S\S",
+    }
+}
 
 
 class TokenizerRules(Record):
@@ -46,6 +56,9 @@ class TokenizerRules(Record):
             for hook in _HOOKS
             if (method := getattr(tokenizer, hook))
         }
+        for hook, ahead in _LOOKAHEADS.get(language, {}).items():
+            pattern, flags = patterns[hook]
+            patterns[hook] = f"(?={ahead})(?:{pattern.removeprefix('(?u)')})", flags
         special_cases = {
             chunk: [token[ORTH] for token in tokens]
             for chunk, tokens in tokenizer.rules.items()
@@ -75,7 +88,7 @@ class Tokenizer:
         }
         special_cases = {
             chunk: [{ORTH: token} for token in tokens]
-            for chunk, tokens in rules.special_cases.items()
+            for chunk, tokens in (rules.special_cases | {"\n": ["\n"]}).items()
         }
         # A bare Vocab computes no lexical attributes, which are most of the cost of a new word.
         self._vocab = Vocab()
@@ -85,24 +98,18 @@ class Tokenizer:
     def words(self, text: str) -> list[str]:
         return [word for words in self.split(text.split()) for word in words]
 
-    def split(self, chunks: Iterable[str]) -> list[list[str]]:
+    def split(self, chunks: Sequence[str]) -> list[list[str]]:
         """The words of each chunk."""
-        result: list[list[str]] = []
-        pieces: list[str] = []
-        owners: list[list[str]] = []
-        for chunk in chunks:
-            result.append([])
-            for piece in self._pieces(chunk):
-                pieces.append(piece)
-                owners.append(result[-1])
-        for start in range(0, len(pieces), _PIECES_PER_CALL):
-            owner = start
-            for token in self._tokens(pieces[start : start + _PIECES_PER_CALL]):
-                if token == "\n":
-                    owner += 1
-                else:
-                    owners[owner].append(token.lower())
-        return result
+        pieces = list(map(self._pieces, chunks))
+        flat = list(chain.from_iterable(pieces))
+        words: list[list[str]] = []
+        for start in range(0, len(flat), _PIECES_PER_CALL):
+            words += self._words(flat[start : start + _PIECES_PER_CALL])
+        each = iter(words)
+        return [
+            next(each) if len(own) == 1 else list(chain.from_iterable(islice(each, len(own))))
+            for own in pieces
+        ]
 
     def _pieces(self, chunk: str) -> list[str]:
         limit = self.rules.max_chunk_length
@@ -111,8 +118,9 @@ class Tokenizer:
         parts = unicodedata.normalize("NFKC", chunk).translate(_PLAIN).split()
         return [part[i : i + limit] for part in parts for i in range(0, len(part), limit)]
 
-    def _tokens(self, pieces: list[str]) -> list[str]:
+    def _words(self, pieces: list[str]) -> list[list[str]]:
         # A line break is a token of its own, so no special case can match across two pieces.
         # Outside a memory zone, spaCy would keep every string that it has ever seen.
         with self._lock, self._vocab.memory_zone():
-            return [token.text for token in self._spacy("\n".join(pieces))]
+            tokens = " ".join([token.text for token in self._spacy("\n".join(pieces))])
+        return [line.split() for line in tokens.lower().split("\n")]
