@@ -69,7 +69,8 @@ class SentenceCache(SentenceEncoder):
     def recall(self, checkpoint: Path) -> Self:
         """Take in the vectors that `save` wrote."""
         arrays = read_arrays(checkpoint / _VECTORS_FILE)
-        self._known.update(zip(map(bytes, arrays["keys"]), arrays["vectors"], strict=True))
+        vectors = arrays["vectors"].copy()  # The file may be written again.
+        self._known.update(zip(map(bytes, arrays["keys"]), vectors, strict=True))
         return self
 
     def _key(self, text: str) -> bytes:

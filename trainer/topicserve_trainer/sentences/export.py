@@ -64,8 +64,8 @@ def export_sentence_encoder(name: str, folder: Path) -> None:
 
 
 def _load(name: str) -> tuple[_Pooled, Any]:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     transformer = transformers.AutoModel.from_pretrained(
         name,
         trust_remote_code=False,
