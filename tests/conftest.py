@@ -6,6 +6,7 @@ from dataclasses import replace
 import grpc
 import pytest
 
+from tests.s3 import Seaweed
 from tests.support import DATA, SAMPLE, Server, republish
 from topicserve.v1.topics_pb2_grpc import TopicServiceStub
 from topicserve_client import TopicClient
@@ -42,6 +43,20 @@ def trained_store(tmp_path_factory, sample):
 def store(trained_store, tmp_path):
     """A copy of the trained store, for one test to change."""
     return Store(shutil.copytree(trained_store, tmp_path / "store"))
+
+
+@pytest.fixture(scope="session")
+def seaweed(tmp_path_factory):
+    with Seaweed(tmp_path_factory.mktemp("seaweed")) as running:
+        yield running
+
+
+@pytest.fixture
+def s3_url(seaweed, monkeypatch):
+    """An empty store on S3, which this process and its children are set up to reach."""
+    for name, value in seaweed.variables.items():
+        monkeypatch.setenv(name, value)
+    return seaweed.new_url()
 
 
 @pytest.fixture(scope="session")

@@ -34,16 +34,20 @@ def write_corpus(path, rows):
     return path
 
 
-def republish(store, source, name):
-    """Publish a version again, as the next version of `name`: the quick way to get another."""
+def republish(store, source, name, into=None):
+    """Publish a version again, as the next version of `name`: the quick way to get another.
+
+    `into` is the store to publish in, if it is not the same.
+    """
     manifest = store.manifest(source)
     info = manifest.info()
-    if name != manifest.model:
+    if into or name != manifest.model:
         topics = tuple(topic.model_copy(update={"id": NEW_TOPIC}) for topic in info.topics)
         info = info.model_copy(update={"topics": topics})
-    folders = store.bundle(manifest).path, store.checkpoint(manifest).path
-    published = store.publish(name, Draft(info, *folders, store.documents(manifest)))
-    store.release(published, promote=False)
+    bundle, checkpoint = store.bundle(manifest), store.checkpoint(manifest)
+    draft = Draft(info, bundle.path, checkpoint.path, store.documents(manifest))
+    published = (into or store).publish(name, draft)
+    (into or store).release(published, promote=False)
     return published
 
 

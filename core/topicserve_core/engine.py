@@ -16,7 +16,7 @@ from topicserve_core.runtime import Device, OnnxEncoder
 from topicserve_core.scoring import TopicScorer
 from topicserve_core.sentences.encoder import SentenceEncoder
 from topicserve_core.sentences.reader import SentenceReader
-from topicserve_core.store.objects import Folder
+from topicserve_core.store.copies import Folder
 from topicserve_core.store.store import Store
 
 _EXPLAINING_WORDS = 10

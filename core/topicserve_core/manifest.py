@@ -3,7 +3,9 @@
 import json
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
 
 from topicserve_core.corpus import clean_name
 from topicserve_core.errors import NotFound, NotReady, near_matches, quoted
@@ -13,6 +15,11 @@ FORMAT_VERSION = 1
 # The id of a topic until the store gives it one.
 NEW_TOPIC = 0
 MAX_TOPICS = 2_000
+
+# Paths in a manifest cannot lead out of the store, or out of a local copy.
+_PART = r"[A-Za-z0-9_][A-Za-z0-9._-]*"
+_FileName = Annotated[str, Field(pattern=f"^{_PART}$")]
+_Key = Annotated[str, Field(pattern=f"^{_PART}(/{_PART})*$")]
 
 KeywordAction = Literal["add", "remove", "ban"]
 
@@ -78,8 +85,13 @@ class Assessment(Record):
 class Files(Record):
     """A folder in the store, and the SHA-256 of each file in it."""
 
-    folder: str
-    checksums: dict[str, str]
+    folder: _Key
+    checksums: dict[_FileName, str]
+
+    @property
+    def keys(self) -> dict[str, str]:
+        """Each file's key in the store."""
+        return {name: f"{self.folder}/{name}" for name in self.checksums}
 
 
 class ModelInfo(Record):
@@ -146,7 +158,7 @@ class Manifest(ModelInfo):
     bundle: Files
     # What a fine-tune starts from. Both are empty if the model keeps no documents.
     checkpoint: Files | None = None
-    segments: tuple[str, ...] = ()
+    segments: tuple[_Key, ...] = ()
 
     @property
     def reference(self) -> str:

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -47,8 +48,10 @@ def test_racing_publishers_share_no_number_and_no_topic_id(store):
 
 
 def test_a_publish_that_fails_leaves_no_version(store, tmp_path):
+    before = files(store, "")
     with pytest.raises(FileNotFoundError):
         store.publish("news", replace(draft_of(store), checkpoint=tmp_path / "missing"))
+    assert files(store, "") == before
     (store.objects.root / "models/news/versions/2.json#1").write_text("{")  # As a kill leaves.
     assert store.versions("news") == [1]
 
@@ -72,6 +75,63 @@ def test_a_damaged_or_newer_version_is_refused_by_name(store):
     with pytest.raises(NotReady, match="news@4 is damaged"):
         Engine.open(store, "news@4")
     assert republish(store, "news", "news").version == 5
+
+
+def test_every_file_of_a_bundle_is_checked(store):
+    second = republish(store, "news", "news")
+    for name, key in second.bundle.keys.items():
+        path = store.objects.root / key
+        whole = path.read_bytes()
+        for damaged in (whole[:-1], whole[:-1] + bytes([whole[-1] ^ 1]), None):
+            path.unlink() if damaged is None else path.write_bytes(damaged)
+            with pytest.raises(NotReady, match=f"news@2 is damaged: {name}"):
+                Engine.open(store, "news@2")
+        path.write_bytes(whole)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"bundle": {"folder": "models/../../outside", "checksums": {}}},
+        {"bundle": {"folder": "/outside", "checksums": {}}},
+        {"bundle": {"folder": "models/news/bundles/a", "checksums": {"../outside": ""}}},
+        {"segments": ["../outside"]},
+    ],
+)
+def test_a_manifest_cannot_lead_out_of_the_store(store, change):
+    path = store.objects.root / "models/news/versions/1.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(NotReady, match="news@1 is damaged"):
+        store.manifest("news")
+
+
+def test_stray_folders_are_no_models_and_a_copied_one_cannot_change_its_original(store):
+    models = store.objects.root / "models"
+    (models / ".snapshot").mkdir()
+    assert store.names() == ["news", "plain"]
+    shutil.copytree(models / "news", models / "copied")
+    with pytest.raises(NotReady, match="copied@1 holds the manifest of 'news@1'"):
+        store.promotable("copied@1")
+
+
+def test_a_file_is_on_the_disk_before_it_has_a_name_and_before_the_manifest(store, monkeypatch):
+    root, synced, sync = store.objects.root, [], os.fsync
+
+    def record(descriptor):
+        sync(descriptor)
+        visible = (root / "models/fresh/versions/1.json").exists()
+        synced.append((os.fstat(descriptor).st_ino, visible))
+
+    monkeypatch.setattr(os, "fsync", record)
+    republish(store, "news", "fresh")
+    early = {inode for inode, visible in synced if not visible}
+    late = {inode for inode, visible in synced if visible}
+    aliases, versions = root / "models/fresh/aliases", root / "models/fresh/versions"
+    for path in files(store, "models/fresh") | files(store, "training/fresh"):
+        for each in (path, *(parent for parent in path.parents if parent.is_relative_to(root))):
+            after_manifest = each == versions or each.is_relative_to(aliases)
+            if each != root:
+                assert each.stat().st_ino in (late if after_manifest else early), each
 
 
 def test_versions_share_the_segments_that_they_do_not_change(store):
@@ -104,6 +164,50 @@ def test_pruning_keeps_what_is_live_proposed_or_being_published(store):
         assert len(store.documents(manifest)) == manifest.document_count
 
 
+def test_pruning_clears_what_killed_writers_left(store):
+    old = store.objects.root / f"models/news/bundles/{'a' * 32}/encoder.onnx#7"
+    young = store.objects.root / "models/news/versions/2.json#7"
+    old.parent.mkdir()
+    for path in (old, young):
+        path.write_text("cut short")
+    os.utime(old, (0, time.time() - 2 * 86_400))
+    assert prune(store, "news", keep=1) == []
+    assert (old.parent.exists(), young.exists()) == (False, True)
+
+
+def before_first(monkeypatch, objects, method, prefix, action):
+    """Do something just before a store first calls a method on a key with this prefix."""
+    original, waiting = getattr(objects, method), [action]
+
+    def interrupted(key, *arguments):
+        if key.startswith(prefix) and waiting:
+            waiting.pop()()
+        return original(key, *arguments)
+
+    monkeypatch.setattr(objects, method, interrupted)
+
+
+def test_a_version_that_is_promoted_during_a_prune_stays(store, monkeypatch):
+    other = Store(store.objects.root)
+    _, third, _ = (republish(store, "news", "news") for _ in range(3))
+    before_first(monkeypatch, store.objects, "delete", "models", lambda: other.promote(third))
+    assert prune(store, "news", keep=1) == [2]
+    assert Engine.open(store, "news").info.version == 3
+
+
+def test_a_prune_during_publishing_takes_no_documents_from_the_new_version(store, monkeypatch):
+    other = Store(store.objects.root)
+    documents = store.documents(store.manifest("news"))
+    store.promote(store.publish("news", draft_of(store)))
+    draft = replace(draft_of(store), documents=documents)  # Only version 1 lists their segments.
+    before_first(
+        monkeypatch, store.objects, "create", "models", lambda: prune(other, "news", keep=1)
+    )
+    manifest = store.publish("news", draft)
+    assert store.versions("news") == [2, 3]
+    assert store.documents(manifest) == documents
+
+
 def test_a_store_by_url_serves_the_same(store):
     by_url = Store(store.objects.root.as_uri())
     assert Engine.open(by_url, "news").infer(["hockey"]) == Engine.open(store, "news").infer(
@@ -115,6 +219,13 @@ def test_bad_names_and_places(store, tmp_path):
     for name in ("../news", "a/b", ".", "", "news\n"):
         with pytest.raises(InvalidInput, match="not a model name"):
             store.publish(name, draft_of(store))
+        for use in (store.manifest, store.versions, store.aliases, store.rollback):
+            with pytest.raises(InvalidInput, match="not a model name"):
+                use(name)
+        with pytest.raises(InvalidInput, match="not a model name"):
+            prune(store, name, keep=1)
+    with pytest.raises(InvalidInput, match="a URL such as s3://"):
+        Store("memory:///", create=True)
     with pytest.raises(NotFound, match="Did you mean 'news'"):
         store.manifest("News@1")
     with pytest.raises(InvalidInput, match="There is no store"):

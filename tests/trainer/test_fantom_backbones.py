@@ -12,7 +12,7 @@ from topicserve_core.authors.names import author_id
 from topicserve_core.engine import Engine
 from topicserve_core.errors import InvalidInput
 from topicserve_core.manifest import Topic
-from topicserve_core.store.objects import Folder
+from topicserve_core.store.copies import Folder
 from topicserve_core.store.segments import StoredDocument
 from topicserve_core.store.store import Store
 from topicserve_trainer.batches import Batcher

@@ -15,7 +15,7 @@ from topicserve_core.authors.build import write_author_index
 from topicserve_core.engine import Engine
 from topicserve_core.manifest import ModelInfo, Topic
 from topicserve_core.scoring import TopicScorer
-from topicserve_core.store.objects import Folder
+from topicserve_core.store.copies import Folder
 from topicserve_core.store.segments import StoredDocument
 from topicserve_core.store.store import Draft
 from topicserve_trainer.calibration import calibrate

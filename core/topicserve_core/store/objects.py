@@ -1,13 +1,12 @@
 """Files by key, in a folder or a bucket."""
 
 import hashlib
+import io
 import os
-import shutil
-import tempfile
+import re
 import uuid
-import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -16,15 +15,11 @@ import obstore.store
 
 from topicserve_core.errors import InvalidInput, NotReady, Unavailable
 from topicserve_core.manifest import Files
+from topicserve_core.store import disk
+from topicserve_core.store.buckets import READING, WRITING, open_bucket
+from topicserve_core.store.copies import Copy, Folder
 
-
-class Folder:
-    """Checked files on this machine. A downloaded copy is deleted along with this object."""
-
-    def __init__(self, path: Path | None = None) -> None:
-        self.path = path or Path(tempfile.mkdtemp(prefix="topicserve-"))
-        if path is None:
-            weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+_NUMBERED = re.compile(r"([1-9][0-9]*)\.json")
 
 
 class Objects:
@@ -32,20 +27,28 @@ class Objects:
 
     def __init__(self, location: str, *, create: bool) -> None:
         self.location = location
-        # The store's folder, or None for a bucket.
+        # The store's folder, or None for a URL.
         self.root = None if "://" in location else Path(location).expanduser().resolve()
         if self.root and not create and not self.root.is_dir():
             raise InvalidInput(
                 f"There is no store at {location}. Check --store, or train a model into it first."
             )
+        self._store: obstore.store.ObjectStore
+        self._uploads: obstore.store.ObjectStore
         try:
-            self._store = (
-                obstore.store.LocalStore(self.root, mkdir=create)
-                if self.root
-                else obstore.store.from_url(location)
-            )
+            if self.root:
+                disk.make_folder(self.root)
+                self._store = self._uploads = obstore.store.LocalStore(self.root)
+            else:
+                self._store = open_bucket(location, READING)
+                self._uploads = open_bucket(location, WRITING)
         except (obstore.exceptions.BaseError, OSError, ValueError) as error:
             raise InvalidInput(f"Cannot open the store {location}: {_cause(error)}") from None
+        # Where writes must be synced: the folder, even if it is named by a file:// URL.
+        local = self._store if isinstance(self._store, obstore.store.LocalStore) else None
+        self._disk = local.prefix if local else None
+        if create and not self.writable:  # Before the training whose result would be lost.
+            raise InvalidInput(f"The store {location} is read-only. Choose another with --store.")
 
     @property
     def writable(self) -> bool:
@@ -57,21 +60,36 @@ class Objects:
             raise NotReady(f"The store {self.location} is read-only, and fine-tuning writes to it.")
 
     def read(self, key: str) -> bytes:
-        with self._reaching():
+        with self._reaching(missing_ok=True):
             return bytes(self._store.get(key).bytes())
 
     def create(self, key: str, data: bytes) -> bool:
-        """Write a whole file, unless the key is taken. Of racing writers, exactly one wins."""
+        """Write a whole file, unless the key is taken. Racing writers never both get theirs."""
         with self._reaching():
+            if self._disk:
+                return disk.create_file(self._disk / key, io.BytesIO(data))
             try:
-                self._store.put(key, data, mode="create")
+                self._uploads.put(key, data, mode="create")
             except obstore.exceptions.AlreadyExistsError:
+                # If only the answer was lost, the retry collides with our own first attempt.
+                with suppress(FileNotFoundError):
+                    return self.read(key) == data
                 return False
         return True
 
     def delete(self, key: str) -> None:
-        with self._reaching():
+        """It is no error if the key is already gone."""
+        with self._reaching(), suppress(FileNotFoundError):
             self._store.delete(key)
+            if self._disk:
+                disk.sync_folder((self._disk / key).parent)
+                disk.delete_if_empty((self._disk / key).parent)
+
+    def delete_partial_files(self, prefix: str, before: datetime) -> None:
+        """Those of writers that were killed. No listing shows them."""
+        if self._disk:
+            with self._reaching():
+                disk.delete_partial_files(self._disk / prefix, before)
 
     def folders(self, prefix: str) -> list[str]:
         with self._reaching():
@@ -85,43 +103,84 @@ class Objects:
 
     def numbers(self, prefix: str) -> list[int]:
         """The N of every N.json under a prefix, rising."""
-        names = (key.removeprefix(f"{prefix}/").removesuffix(".json") for key in self.keys(prefix))
-        return sorted(int(name) for name in names if name.isdecimal())
+        matches = (_NUMBERED.fullmatch(key.removeprefix(f"{prefix}/")) for key in self.keys(prefix))
+        return sorted(int(match[1]) for match in matches if match)
 
-    def upload(self, folder: Path, prefix: str) -> Files:
-        """Copy a folder's files to a new folder under `prefix`."""
-        target = f"{prefix}/{uuid.uuid4().hex}"
-        checksums = {}
-        for path in sorted(folder.iterdir()):
-            checksums[path.name] = _checksum(path)
-            with self._reaching():
-                self._store.put(f"{target}/{path.name}", path)
-        return Files(folder=target, checksums=checksums)
+    @contextmanager
+    def uploading(self, folder: Path, prefix: str) -> Iterator[Files]:
+        """Copy a folder's files to a new folder under `prefix`, and undo that on any failure."""
+        checksums = {path.name: _checksum(path) for path in sorted(folder.iterdir())}
+        files = Files(folder=f"{prefix}/{uuid.uuid4().hex}", checksums=checksums)
+        try:
+            for name, key in files.keys.items():
+                with self._reaching(), (folder / name).open("rb") as file:
+                    if self._disk:
+                        disk.create_file(self._disk / key, file)
+                    else:
+                        self._uploads.put(key, file, max_concurrency=4)
+            yield files
+        except BaseException:
+            with suppress(Unavailable):  # What stays is pruned later.
+                for key in files.keys.values():
+                    self.delete(key)
+            raise
+
+    def check(self, files: Files, owner: str) -> None:
+        """Read the files in the store itself, whatever copy there is. `owner` is for errors."""
+        for name in files.checksums:
+            for _ in self._checked_chunks(files, name, owner):
+                pass
 
     def fetch(self, files: Files, owner: str) -> Folder:
         """The files on this machine, each checked. `owner` names the version in errors."""
-        folder = Folder(self.root / files.folder if self.root else None)
-        for name, checksum in files.checksums.items():
-            path = folder.path / name
-            try:
-                if not self.root:
-                    with self._reaching(), path.open("wb") as file:
-                        file.writelines(self._store.get(f"{files.folder}/{name}"))
-                intact = _checksum(path) == checksum
-            except FileNotFoundError:
-                raise NotReady(f"{owner} is damaged: {name} is missing.") from None
-            if not intact:
-                raise NotReady(f"{owner} is damaged: {name} does not match its checksum.")
-        return folder
+        if self.root:
+            self.check(files, owner)
+            return Folder(self.root / files.folder)
+        try:
+            copy = Copy(files)
+            with copy.filling():
+                for name, checksum in files.checksums.items():
+                    path, partial = copy.path / name, copy.path / ".partial"
+                    if not path.exists() or _checksum(path) != checksum:
+                        with partial.open("wb") as file:
+                            file.writelines(self._checked_chunks(files, name, owner))
+                        partial.replace(path)
+        except OSError as error:
+            raise NotReady(
+                f"Cannot copy {owner} to the temporary folder: {error.strerror}. Make room there, "
+                "or set TMPDIR to another."
+            ) from None
+        return copy
+
+    def _checked_chunks(self, files: Files, name: str, owner: str) -> Iterator[memoryview]:
+        """A file's content. The end raises if it was not what the manifest says."""
+        digest = hashlib.sha256()
+        try:
+            with self._reaching(missing_ok=True):
+                for chunk in map(memoryview, self._store.get(files.keys[name])):
+                    digest.update(chunk)
+                    yield chunk
+        except FileNotFoundError:
+            raise NotReady(f"{owner} is damaged: {name} is missing.") from None
+        if digest.hexdigest() != files.checksums[name]:
+            raise NotReady(f"{owner} is damaged: {name} does not match its checksum.")
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _reaching(self, *, missing_ok: bool = False) -> Iterator[None]:
         try:
             yield
-        except FileNotFoundError:
-            raise
         except (obstore.exceptions.BaseError, OSError) as error:
-            raise Unavailable(f"The store {self.location} failed: {_cause(error)}") from error
+            if missing_ok and isinstance(error, FileNotFoundError):
+                raise
+            advice = (
+                "Check its disk's free space and its permissions."
+                if self._disk
+                else "Check the bucket's name, the credentials and the endpoint (for an http:// "
+                "one, set AWS_ALLOW_HTTP=true)."
+            )
+            raise Unavailable(
+                f"The store {self.location} failed: {_cause(error).rstrip('.')}. {advice}"
+            ) from error
 
 
 def _checksum(path: Path) -> str:
@@ -130,5 +189,6 @@ def _checksum(path: Path) -> str:
 
 
 def _cause(error: Exception) -> str:
-    # obstore appends a dump of the Rust error.
-    return str(error).partition("\n")[0]
+    # obstore appends the reply's XML, and a dump of the Rust error.
+    text = getattr(error, "strerror", None) or str(error).partition("\n\nDebug source")[0]
+    return re.sub(r"<\?xml.*<Code>(\w+)</Code>.*", r"\1", text, flags=re.DOTALL)

@@ -9,9 +9,13 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _VERSION = re.compile(r"[1-9][0-9]{0,8}")
 
 
+def is_name(text: str) -> bool:
+    return _NAME.fullmatch(text) is not None
+
+
 def check_name(name: str, *, field: str = "model") -> str:
     """Return a model's name if it is one. Names are paths in the store, so this guards it."""
-    if not _NAME.fullmatch(name):
+    if not is_name(name):
         raise InvalidInput(
             f"{quoted(name)} is not a model name. Use up to 64 letters, digits, dots, dashes and "
             "underscores, starting with a letter or digit.",

@@ -1,6 +1,7 @@
 """Publishing, finding and promoting versions."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count
@@ -10,8 +11,9 @@ from typing import Any
 from topicserve_core.errors import NotFound, NotReady, near_matches, quoted
 from topicserve_core.manifest import NEW_TOPIC, Manifest, ModelInfo
 from topicserve_core.store.aliases import Aliases, AliasLog
-from topicserve_core.store.objects import Folder, Objects
-from topicserve_core.store.references import Reference, check_name
+from topicserve_core.store.copies import Folder
+from topicserve_core.store.objects import Objects
+from topicserve_core.store.references import Reference, check_name, is_name
 from topicserve_core.store.segments import StoredDocument, read_segments, write_segments
 
 
@@ -33,7 +35,9 @@ class Store:
         self.objects = Objects(str(location), create=create)
 
     def names(self) -> list[str]:
-        return [name for name in self.objects.folders("models") if self.aliases(name).live]
+        """Other folders, such as a backup tool leaves, are passed over."""
+        folders = filter(is_name, self.objects.folders("models"))
+        return [name for name in folders if self.aliases(name).live]
 
     def versions(self, name: str) -> list[int]:
         return self.objects.numbers(f"models/{check_name(name)}/versions")
@@ -73,7 +77,14 @@ class Store:
             raise NotFound(
                 f"{name} has no version {version}. Version {live} is live.", field="model"
             ) from None
-        return Manifest.parse(data, f"{name}@{version}")
+        manifest = Manifest.parse(data, f"{name}@{version}")
+        if (manifest.model, manifest.version) != (name, version):
+            # Promoting or fine-tuning it would change the other model.
+            raise NotReady(
+                f"{name}@{version} holds the manifest of {quoted(manifest.reference)}. A version "
+                "cannot be renamed by copying its files; train it under the new name."
+            )
+        return manifest
 
     def bundle(self, manifest: Manifest) -> Folder:
         return self.objects.fetch(manifest.bundle, manifest.reference)
@@ -91,30 +102,20 @@ class Store:
         The manifest is written last, so the version appears whole or not at all. No alias moves.
         """
         check_name(name)
-        files: dict[str, Any] = {
-            "bundle": self.objects.upload(draft.bundle, f"models/{name}/bundles"),
-            "checkpoint": draft.checkpoint
-            and self.objects.upload(draft.checkpoint, f"training/{name}/checkpoints"),
-            "segments": write_segments(self.objects, name, draft.documents),
-        }
-        while True:
-            versions = self.versions(name)
-            ids = count(self._next_topic_id(name, versions))
-            topics = tuple(
-                topic.model_copy(update={"id": next(ids)}) if topic.id == NEW_TOPIC else topic
-                for topic in draft.info.topics
-            )
-            manifest = Manifest(
-                **dict(draft.info.model_copy(update={"topics": topics})),
-                **files,
-                model=name,
-                version=max(versions, default=0) + 1,
-                created=datetime.now(UTC),
-                next_topic_id=next(ids),
-            )
-            key = manifest_key(name, manifest.version)
-            if self.objects.create(key, manifest.model_dump_json().encode()):
-                return manifest
+        files: dict[str, Any] = {}
+        with ExitStack() as undo:
+            for part, folder, prefix in (
+                ("bundle", draft.bundle, f"models/{name}/bundles"),
+                ("checkpoint", draft.checkpoint, f"training/{name}/checkpoints"),
+            ):
+                files[part] = folder and undo.enter_context(self.objects.uploading(folder, prefix))
+            files["segments"] = write_segments(self.objects, name, draft.documents)
+        # From here on nothing is undone: a bucket may hold a manifest whose write seemed to fail.
+        manifest = self._write_manifest(name, draft.info, files)
+        if not self.objects.keys(f"training/{name}/segments").keys() >= set(manifest.segments):
+            # A prune took segments that were shared with an old version, and not yet listed here.
+            write_segments(self.objects, name, draft.documents)
+        return manifest
 
     def release(self, manifest: Manifest, *, promote: bool, replacing: int | None = None) -> bool:
         """Make a new version live or the candidate, and return whether it is live.
@@ -137,8 +138,13 @@ class Store:
 
     def promote(self, manifest: Manifest) -> Aliases:
         """Make a version live, if its files are intact."""
-        self.bundle(manifest)
-        return self._log(manifest.model).update(lambda old: old.promoting(manifest.version))
+        self.objects.check(manifest.bundle, manifest.reference)
+
+        def change(aliases: Aliases) -> Aliases:
+            self.manifest(manifest.reference)  # It may have been pruned during the check.
+            return aliases.promoting(manifest.version)
+
+        return self._log(manifest.model).update(change)
 
     def rollback(self, name: str) -> Aliases:
         """Go back to the version that was live before, if its files are intact."""
@@ -151,10 +157,31 @@ class Store:
                 earlier.pop()
             if not earlier:
                 raise NotReady(f"{name} has no earlier live version to go back to.", field="model")
-            self.bundle(self.manifest(f"{name}@{earlier[-1]}"))
+            manifest = self.manifest(f"{name}@{earlier[-1]}")
+            self.objects.check(manifest.bundle, manifest.reference)
             return Aliases(live=earlier.pop(), candidate=aliases.candidate, earlier=tuple(earlier))
 
         return self._log(name).update(change)
+
+    def _write_manifest(self, name: str, info: ModelInfo, files: dict[str, Any]) -> Manifest:
+        while True:
+            versions = self.versions(name)
+            ids = count(self._next_topic_id(name, versions))
+            topics = tuple(
+                topic.model_copy(update={"id": next(ids)}) if topic.id == NEW_TOPIC else topic
+                for topic in info.topics
+            )
+            manifest = Manifest(
+                **dict(info.model_copy(update={"topics": topics})),
+                **files,
+                model=name,
+                version=max(versions, default=0) + 1,
+                created=datetime.now(UTC),
+                next_topic_id=next(ids),
+            )
+            key = manifest_key(name, manifest.version)
+            if self.objects.create(key, manifest.model_dump_json().encode()):
+                return manifest
 
     def _log(self, name: str) -> AliasLog:
         return AliasLog(self.objects, check_name(name))
