@@ -33,7 +33,7 @@ def copies(tmp_path, monkeypatch):
     (folder := tmp_path / "temporary").mkdir()
     monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    return lambda: list(folder.glob("topicserve-copies-*/*"))
+    return lambda: list(folder.glob("topicserve-copies-*/*/files"))
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ def test_processes_share_one_copy_which_outlives_none_of_them(bucket, s3_url, co
         assert paths == set(map(str, copies()))
         assert len(paths) == 1
         first.communicate()
-        assert {path.name for path in copies()[0].glob("[!.]*")} == set(manifest.bundle.checksums)
+        assert {path.name for path in copies()[0].iterdir()} == set(manifest.bundle.checksums)
         second.kill()
     checkpoint = bucket.checkpoint(manifest)  # Any download clears what a killed process left.
     assert copies() == [checkpoint.path]

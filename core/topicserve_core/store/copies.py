@@ -31,18 +31,20 @@ class Copy(Folder):
     def __init__(self, files: Files) -> None:
         home = _home()
         content = repr(sorted(files.checksums.items())).encode()
-        super().__init__(home / hashlib.sha256(content).hexdigest()[:32])
-        while (lock := _lock(self.path, fcntl.LOCK_SH)) is None:
-            self.path.mkdir(exist_ok=True)
+        place = home / hashlib.sha256(content).hexdigest()[:32]
+        super().__init__(place / "files")
+        while (lock := _lock(place, fcntl.LOCK_SH)) is None:
+            place.mkdir(exist_ok=True)
         weakref.finalize(self, _release, lock, home)
         _delete_unused(home)
 
     @contextmanager
-    def filling(self) -> Iterator[None]:
-        """One process downloads, and the others wait and find the files there."""
-        with (self.path / ".filling").open("w") as turn:
+    def filling(self) -> Iterator[Path]:
+        """One process at a time downloads, by way of the path given. The rest find it done."""
+        self.path.mkdir(exist_ok=True)
+        with self.path.with_name("turn").open("w") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
-            yield
+            yield self.path.with_name("partial")
 
 
 def _home() -> Path:

@@ -138,9 +138,9 @@ class Objects:
             return Folder(self.root / files.folder)
         try:
             copy = Copy(files)
-            with copy.filling():
+            with copy.filling() as partial:
                 for name, checksum in files.checksums.items():
-                    path, partial = copy.path / name, copy.path / ".partial"
+                    path = copy.path / name
                     if not path.exists() or _checksum(path) != checksum:
                         with partial.open("wb") as file:
                             file.writelines(self._checked_chunks(files, name, owner))
