@@ -31,6 +31,7 @@ if __name__ == "__main__":
         reading, writing = os.pipe()
         start = time.monotonic()
         if not (child := os.fork()):
+            os.close(reading)  # If this parent dies, the child's next write then ends it.
             publish_for_ever(sys.argv[1], draft, writing)
         os.close(writing)
         published = os.read(reading, 1)

@@ -1,6 +1,5 @@
 """Builds a new version from a stored one and some edits."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +25,7 @@ from topicserve_trainer.describe import name_topics
 from topicserve_trainer.guidance import Hints
 from topicserve_trainer.loop import choose_training_device
 from topicserve_trainer.progress import Progress, between, silent
+from topicserve_trainer.scratch import scratch_folder
 from topicserve_trainer.sentences.cache import SentenceCache
 from topicserve_trainer.settings import TrainSettings
 
@@ -51,9 +51,9 @@ def fine_tune(
     manifest = _published_by(job_id, store, base.model)
     if manifest is None:
         check_edits(base, edits, documents)
-        with tempfile.TemporaryDirectory(prefix="topicserve-") as folder:
+        with scratch_folder() as folder:
             job = _FineTune(store, base, edits, documents, choose_training_device(device))
-            draft = job.draft(Path(folder), between(progress, 0.0, 0.95))
+            draft = job.draft(folder, between(progress, 0.0, 0.95))
             progress("Publishing", 0.95)
             lineage = {"parent_version": base.version, "job_id": job_id}
             info = draft.info.model_copy(update=lineage)

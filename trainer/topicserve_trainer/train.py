@@ -1,9 +1,7 @@
 """Trains a model on a corpus and publishes it."""
 
-import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from topicserve_core.corpus import Document
 from topicserve_core.errors import InvalidInput
@@ -17,6 +15,7 @@ from topicserve_trainer.identity import inherit_ids, inherit_start
 from topicserve_trainer.loop import choose_training_device
 from topicserve_trainer.plan import plan_topics
 from topicserve_trainer.progress import Progress, silent
+from topicserve_trainer.scratch import scratch_folder
 from topicserve_trainer.sentences.cache import SentenceCache
 from topicserve_trainer.settings import DEFAULT_SENTENCE_ENCODER, TrainSettings
 
@@ -59,18 +58,18 @@ def train(
     seeded = carry_topics(seeded, live) if live else seeded
     topics = inherit_start(plan_topics(documents, seeded, settings, live_topics), live_topics)
 
-    with tempfile.TemporaryDirectory(prefix="topicserve-") as folder:
+    with scratch_folder() as folder:
         if settings.reads_sentences and not sentences:
             progress("Exporting the sentence encoder", 0.0)
             encoder = settings.sentence_encoder or DEFAULT_SENTENCE_ENCODER
-            sentences = SentenceCache.of_pretrained(encoder, Path(folder), training_device)
+            sentences = SentenceCache.of_pretrained(encoder, folder, training_device)
             if live and live.input_kind == "word_pieces" and (earlier := store.checkpoint(live)):
                 sentences.recall(earlier.path)
         build = build_draft(
             documents,
             topics,
             settings,
-            Path(folder),
+            folder,
             device=training_device,
             progress=progress,
             sentences=sentences,
