@@ -2,19 +2,19 @@
 
 import argparse
 import os
-import subprocess
 import tempfile
 from pathlib import Path
 
 from benchmarks.authors import quality, scale, speed
+from benchmarks.harness import corpus_file, note, run
 from benchmarks.serving import peers
-from benchmarks.serving.servers import running
-from tests.support import COMMAND, DATA
+from benchmarks.serving.servers import LOAD_CORE, running
+from tests.support import COMMAND
 from topicserve_client import TopicClient
 from topicserve_core.corpus import read_corpus
 from topicserve_core.store.store import Store
 
-PARTS = ("quality", "speed", "scale")
+PARTS = ("ranking", "gensim", "interests", "speed", "scale")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -29,39 +29,41 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_arguments()
-    cores = sorted(os.sched_getaffinity(0))
-    train_file, test_file = (DATA / f"{options.corpus}.{s}.jsonl.gz" for s in ("train", "test"))
-    if not train_file.exists():
-        raise SystemExit(f"There is no {train_file}. Set TOPICSERVE_DATA to the corpora's folder.")
+    train_file, test_file = (corpus_file(options.corpus, split) for split in ("train", "test"))
     train, test = list(read_corpus(train_file)), list(read_corpus(test_file))
-    model = options.model or options.corpus
+    model, parts = options.model or options.corpus, set(options.parts)
 
-    def report_speed(store: Path) -> None:
+    def report_speed(store: Path, calls: int) -> None:
         with (
             running(peers.topicserve(store, model)) as server,
             running(peers.empty_handler()) as empty,
         ):
-            speed.report(server, empty, model, [document.text for document in test])
+            speed.report(server, empty, model, [document.text for document in test], calls)
 
     with tempfile.TemporaryDirectory() as folder:
         store = options.store or Path(folder, "store")
         if options.store is None:
-            command = [COMMAND, "train", train_file, "--name", model, "--store", store]
-            subprocess.run(command, check=True)
+            note(f"Training {model}")
+            run(COMMAND, "train", train_file, "--name", model, "--store", store)
         # Before gRPC starts its threads, which inherit this.
-        os.sched_setaffinity(0, {cores[-1]})
-        if "quality" in options.parts:
+        os.sched_setaffinity(0, {LOAD_CORE})
+        if parts & {"ranking", "gensim", "interests"}:
             with (
                 running(peers.topicserve(store, model)) as server,
                 TopicClient(server.target) as client,
             ):
-                quality.report(client, model, train, test)
-        if "speed" in options.parts:
-            report_speed(store)
-        if "scale" in options.parts:
+                if "ranking" in parts:
+                    quality.report_ranking(client, model, train, test)
+                if "gensim" in parts:
+                    quality.report_subset(client, model, train, test)
+                if "interests" in parts:
+                    quality.report_interests(client, model, test)
+        if "speed" in parts:
+            report_speed(store, speed.CALLS)
+        if "scale" in parts:
             larger = Path(folder, "larger")
             scale.publish(Store(store), model, train, Store(larger, create=True))
-            report_speed(larger)
+            report_speed(larger, speed.CALLS // 5)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import grpc
 import numpy as np
 from google.protobuf.message import Message
 
+from benchmarks.harness import table
 from benchmarks.serving.servers import Server
 from topicserve.v1 import topics_pb2
 from topicserve_client import TopicClient
@@ -22,43 +23,44 @@ _TURN = 50
 Load = tuple[Server, str, list[Message]]
 
 
-def report(server: Server, empty: Server, model: str, texts: list[str]) -> None:
+def report(server: Server, empty: Server, model: str, texts: list[str], calls: int) -> None:
     with TopicClient(server.target) as client:
         listed = client.list_authors(model, min_documents=MIN_DOCUMENTS)
-        names = random.Random(0).choices([author.name for author in listed], k=CALLS)
+        names = random.Random(0).choices([author.name for author in listed], k=calls)
         authors = client.get_model(model).author_count
     similar, infer = topics_pb2.SimilarAuthorsRequest, topics_pb2.InferTopicsRequest
-    by_text = [similar(model=model, texts={"texts": [text]}) for text in texts[:CALLS]]
+    by_text = [similar(model=model, texts={"texts": [text]}) for text in texts[:calls]]
     by_author = [similar(model=model, author=name) for name in names]
     interests = [topics_pb2.AuthorInterestsRequest(model=model, authors=[name]) for name in names]
-    documents = [infer(model=model, documents=[{"text": text}]) for text in texts[-CALLS:]]
+    # No text is sent twice, since the server would have its words cached.
+    documents = [infer(model=model, documents=[{"text": text}]) for text in texts[calls:]]
     loads: dict[str, Load] = {
-        "empty call": (empty, "InferTopics", [infer()] * CALLS),
+        "empty call": (empty, "InferTopics", [infer()]),
         "AuthorInterests": (server, "AuthorInterests", interests),
         "SimilarAuthors by author": (server, "SimilarAuthors", by_author),
         "SimilarAuthors by text": (server, "SimilarAuthors", by_text),
-        "InferTopics": (server, "InferTopics", documents),
+        "InferTopics": (server, "InferTopics", documents[:calls]),
     }
-    latencies = _latencies(loads)
+    latencies = _latencies(loads, calls)
     with _calling(*loads["SimilarAuthors by author"]):
-        latencies |= _latencies(
-            {"InferTopics, beside nonstop SimilarAuthors": loads["InferTopics"]}
-        )
+        beside = server, "InferTopics", documents[calls:]
+        latencies |= _latencies({"InferTopics, beside nonstop SimilarAuthors": beside}, calls)
 
-    memory = server.process.memory_info().rss / 2**20
-    print(f"\n{authors:,} authors; the server's resident memory is {memory:,.0f} MiB.\n")
-    print("| call | p50 ms | p99 ms | times the empty call |\n| --- | --- | --- | --- |")
+    rows = []
     for name, seconds in latencies.items():
         p50, p99 = np.percentile(seconds, [50, 99])
         ratio = p50 / np.median(latencies["empty call"])
-        print(f"| {name} | {p50 * 1e3:.2f} | {p99 * 1e3:.2f} | {ratio:.1f} |")
+        rows.append([name, f"{p50 * 1e3:.2f}", f"{p99 * 1e3:.2f}", f"{ratio:.1f}"])
+    memory = max(process.memory_info().rss for process in server.family()) / 2**20
+    title = f"{authors:,} authors, served in {memory:,.0f} MiB of resident memory"
+    table(title, ["call", "p50 ms", "p99 ms", "times the empty call"], rows)
 
 
-def _latencies(loads: dict[str, Load]) -> dict[str, list[float]]:
+def _latencies(loads: dict[str, Load], calls: int) -> dict[str, list[float]]:
     """The loads take turns, so that a slow spell of the machine falls on all of them."""
     timers = {name: _timed_calls(*load) for name, load in loads.items()}
     latencies: dict[str, list[float]] = {name: [] for name in loads}
-    for _ in range(CALLS // _TURN):
+    for _ in range(calls // _TURN):
         for name, timer in timers.items():
             latencies[name] += [next(timer) for _ in range(_TURN)]
     return latencies

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer
 
 from topicserve_core.authors import ranking
 from topicserve_core.authors.build import write_author_index
@@ -13,6 +13,7 @@ from topicserve_core.authors.index import AuthorIndex
 from topicserve_core.authors.names import author_id, name_key
 from topicserve_core.authors.reasons import explain
 from topicserve_core.authors.vectors import largest
+from topicserve_core.corpus import Document
 from topicserve_core.errors import NotFound
 
 BACKGROUND = [
@@ -24,27 +25,30 @@ class Corpus:
     """An index of (text, authors) pairs. All have the same topics, so words decide."""
 
     def __init__(self, folder, documents):
-        texts, authors = zip(*documents, strict=True)
-        self.vectorizer = TfidfVectorizer(sublinear_tf=True)
-        features = csr_array(self.vectorizer.fit_transform(texts))
+        documents = [
+            Document(f"d{i}", text, (), names) for i, (text, names) in enumerate(documents)
+        ]
+        self.vectorizer = CountVectorizer()
+        counts = csr_array(self.vectorizer.fit_transform(d.text for d in documents))
         self.count = write_author_index(
             folder,
-            document_ids=[f"d{i}" for i in range(len(texts))],
-            authors=authors,
-            features=features,
-            topics=np.full((len(texts), 2), 0.5),
+            documents,
+            counts=counts,
+            topics=np.full((len(documents), 2), 0.5),
+            word_count=counts.shape[1],
             describable=self.vectorizer.get_feature_names_out() != "the",
         )
-        self.index = AuthorIndex(folder)
-        self.directory = self.index.directory
+        if self.count:
+            self.index = AuthorIndex(folder)
+            self.directory = self.index.directory
 
     def rank(self, text="", author=None, top_k=10):
         if author:
             writing = self.index.writing_of_author(self.directory.find(author))
         else:
-            features = csr_array(self.vectorizer.transform([text]))
-            writing = self.index.writing_of_texts(features, np.full((1, 2), 0.5), shown=False)
-        self.comparison = ranking.Comparison(self.index.tables, *writing)
+            counts = csr_array(self.vectorizer.transform([text]))
+            writing = self.index.writing_of_texts([text], counts, np.full((1, 2), 0.5))
+        self.comparison = ranking.Comparison(self.index.tables, writing)
         self.ranked = ranking.by_documents(self.comparison, np.ones(self.count, bool), top_k)
         return self.names(self.ranked.authors)
 
@@ -100,8 +104,9 @@ def test_spellings_merge_under_the_commonest(tmp_path):
     assert np.isfinite(corpus.ranked.scores).all()
 
 
-def test_a_corpus_without_authors_has_an_empty_index(tmp_path):
+def test_a_corpus_without_authors_has_no_index(tmp_path):
     assert Corpus(tmp_path, [("comet", [])]).count == 0
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.fixture(scope="module")

@@ -151,9 +151,9 @@ def _assess(
 
     author_count = write_author_index(
         bundle,
-        document_ids=[document.id for document in dataset.documents],
-        authors=[document.authors for document in dataset.documents],
-        features=dataset.features[:, : len(dataset.vocabulary)],
+        dataset.documents,
+        counts=dataset.corpus.counts,
+        word_count=len(dataset.vocabulary.words),
         topics=_within_labels(weights, info, dataset),
         describable=dataset.readable,
     )

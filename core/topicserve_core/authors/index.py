@@ -8,8 +8,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from topicserve_core.arrays import Array, Floats, Mask
+from topicserve_core.authors import habits
 from topicserve_core.authors.directory import Directory
 from topicserve_core.authors.layout import AuthorTables
+from topicserve_core.authors.rare_words import shared_wording
 from topicserve_core.authors.vectors import Terms, largest, sum_rows, unit_rows
 
 # An author's or a topic's words come from at most this many documents, to bound a query's cost.
@@ -21,6 +23,9 @@ class Writing(NamedTuple):
 
     terms: Terms  # the mean of their rows
     topics: Floats  # [topics]
+    # Only new texts have these.
+    habits: Floats | None = None  # [common terms]
+    wording: Floats | None = None  # [documents], the rare wording that each shares with them
 
 
 class AuthorIndex:
@@ -49,14 +54,20 @@ class AuthorIndex:
         )
         return Writing(terms, tables.document_topics[documents].mean(axis=0))
 
-    def writing_of_texts(self, features: csr_array, topics: Floats, *, shown: bool) -> Writing:
-        """New texts, as the engine scored them; if `shown`, in the terms that are fit to show."""
-        ids, weights = sum_rows(
-            unit_rows(features, self.tables.term_weights),
-            np.arange(len(topics)),
-            only=self.tables.describable if shown else None,
+    def interests_of_texts(self, counts: csr_array, topics: Floats) -> Writing:
+        """As `interests`, for new texts."""
+        return Writing(self._mean_terms(counts, self.tables.describable), topics.mean(axis=0))
+
+    def writing_of_texts(self, texts: Sequence[str], counts: csr_array, topics: Floats) -> Writing:
+        """New texts as a query, given their term counts and topic weights."""
+        tables = self.tables
+        used = habits.usage(counts, tables.common_terms)
+        return Writing(
+            self._mean_terms(counts),
+            topics.mean(axis=0),
+            habits.habits(used, topics, tables.topic_usage).mean(axis=0, dtype=np.float32),
+            shared_wording(tables.rare_uses, texts, len(tables.document_topics)),
         )
-        return Writing(Terms(ids, weights / len(topics)), topics.mean(axis=0))
 
     def writing_of_topic(self, column: int) -> Writing:
         """A topic as a query, in the terms of the documents that have most of it."""
@@ -89,6 +100,11 @@ class AuthorIndex:
             documents = np.unique(self.tables.credit[list(with_coauthors)].indices)
             allowed[self.tables.bylines[documents].indices] = False
         return allowed[: self.directory.count_with(min_documents)]
+
+    def _mean_terms(self, counts: csr_array, only: Mask | None = None) -> Terms:
+        rows = unit_rows(counts, self.tables.term_weights)
+        ids, weights = sum_rows(rows, np.arange(rows.shape[0]), only=only)
+        return Terms(ids, weights / rows.shape[0])
 
     def _span(self, author: int) -> slice:
         starts = self.tables.credit.indptr

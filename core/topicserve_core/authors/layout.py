@@ -50,8 +50,12 @@ class AuthorTables:
     document_topics: Floats  # [documents, topics]
     document_terms: csr_array  # [documents, terms], rows of length 1
     postings: csr_array  # [terms, documents], the transpose of `document_terms`
-    term_weights: Floats  # [terms], turns the encoder's features into rows of `document_terms`
+    term_weights: Floats  # [terms], turns counts into rows of `document_terms`
     describable: Mask  # [terms], fit to show people
+    rare_uses: Ints  # see rare_words.py
+    common_terms: Ints  # [common terms], which `document_terms` leaves out; see habits.py
+    topic_usage: Floats  # [topics, common terms]
+    document_habits: Ints  # [documents, common terms], times habits.SCALE
 
     def write(self, folder: Path) -> None:
         arrays: dict[str, Array] = {}

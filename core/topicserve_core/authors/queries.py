@@ -1,8 +1,12 @@
 """Ask a model about authors. These functions need no server, and any thread may call them."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
+from scipy.sparse import csr_array
+
+from topicserve_core.arrays import Floats
 from topicserve_core.authors import ranking
 from topicserve_core.authors.directory import Author
 from topicserve_core.authors.index import Writing
@@ -57,7 +61,8 @@ def author_interests(engine: Engine, authors: Sequence[str], top_k: int = 10) ->
 
 def text_interests(engine: Engine, texts: Sequence[str], top_k: int = 10) -> Profile:
     """The profile of whoever wrote these texts."""
-    writing = _writing_of_texts(engine, texts, shown=True)
+    index = engine.authors
+    writing = index.interests_of_texts(*_read(engine, texts)[1:])
     return _profile(engine, Author("", "", len(texts)), writing, top_k)
 
 
@@ -79,7 +84,7 @@ def similar_authors(
             themselves = [directory.require(author, "author")]
             writing = index.writing_of_author(themselves[0])
         case None, [*all_texts], None:
-            writing = _writing_of_texts(engine, all_texts, shown=False)
+            writing = index.writing_of_texts(*_read(engine, all_texts))
         case None, None, str():
             writing = index.writing_of_topic(engine.info.topic_index(topic))
             rank = ranking.by_topic_share
@@ -97,7 +102,7 @@ def similar_authors(
         excluded=themselves + [number for number in found.values() if number is not None],
         with_coauthors=[n for n in map(found.get, filters.exclude_coauthors_of) if n is not None],
     )
-    comparison = ranking.Comparison(index.tables, *writing)
+    comparison = ranking.Comparison(index.tables, writing)
     ranked = (ranking.by_topic_cosine if topic_cosine else rank)(comparison, allowed, top_k)
 
     topics, word = engine.info.topics, engine.analyzer.vocabulary.term
@@ -119,8 +124,8 @@ def similar_authors(
     return Matches(matches, [name for name, number in found.items() if number is None])
 
 
-def _writing_of_texts(engine: Engine, texts: Sequence[str], *, shown: bool) -> Writing:
-    index = engine.authors
+def _read(engine: Engine, texts: Sequence[str]) -> tuple[list[str], csr_array, Floats]:
+    """The texts that have a known word, with their term counts and topic weights."""
     if not texts:
         raise InvalidInput("Give at least one text.", field="texts")
     scores = engine.score(texts)
@@ -129,10 +134,9 @@ def _writing_of_texts(engine: Engine, texts: Sequence[str], *, shown: bool) -> W
         raise InvalidInput(
             "The model knows no word of these texts, so it can say nothing of them.", field="texts"
         )
-    features = scores.features.matrix(len(engine.analyzer.vocabulary))
-    if not known.all():
-        features = features[known]
-    return index.writing_of_texts(features, scores.topics[known], shown=shown)
+    kept, vocabulary = list(compress(texts, known)), engine.analyzer.vocabulary
+    counts = vocabulary.counts(engine.analyzer.word_ids(kept)).matrix(len(vocabulary))
+    return kept, counts, scores.topics[known]
 
 
 def _profile(engine: Engine, author: Author, writing: Writing, top_k: int) -> Profile:

@@ -11,6 +11,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from topicserve_core.arrays import Floats, Ints, Mask
+from topicserve_core.authors import habits
+from topicserve_core.authors.index import Writing
 from topicserve_core.authors.layout import AuthorTables
 from topicserve_core.authors.vectors import Terms, largest
 
@@ -19,13 +21,23 @@ _NEIGHBOURS = 200
 _SHORTLIST = 200
 _NEIGHBOUR_DISCOUNT = 3.0
 _TERM_POWER = 0.65
-_VOLUME_POWER = 0.7
 _THIN_DOCUMENTS = 2.0
-_THIN_POWER = 0.5
-_TOPIC_POWER = 0.06
+_PRIOR_DOCUMENTS = 5.0
+_FULL_CREDIT_AUTHORS = 20
+_WORDING_SCALE = 3.0
+_BREADTH_FLOOR = 1e-3
 _TOPIC_FLOOR = 0.05
 # Keeps a score above zero, so that topics still order the authors who share no word.
 _TINY = 1e-6
+_WEIGHTS = {
+    "closeness": 0.42,
+    "breadth": 0.27,
+    "wording": 0.63,
+    "habits": 0.22,
+    "topics": 0.16,
+    "volume": -0.16,
+    "seasoning": 0.4,
+}
 
 
 class Ranked(NamedTuple):
@@ -40,10 +52,11 @@ class Ranked(NamedTuple):
 class Comparison:
     """One query, set against every document."""
 
-    def __init__(self, tables: AuthorTables, terms: Terms, topics: Floats) -> None:
+    def __init__(self, tables: AuthorTables, writing: Writing) -> None:
         self.tables = tables
-        self.topics = topics.astype(np.float32)
-        terms = terms.strongest(_QUERY_TERMS)
+        self.topics = writing.topics.astype(np.float32)
+        self.habits, self.wording = writing.habits, writing.wording
+        terms = writing.terms.strongest(_QUERY_TERMS)
         self.postings: csr_array = tables.postings[terms.ids]  # [query terms, documents]
         self.terms = Terms(terms.ids, self._distinctive(terms.weights))
         self.similarities: Floats = self.terms.weights @ self.postings  # [documents]
@@ -85,18 +98,40 @@ def by_documents(comparison: Comparison, allowed: Mask, top_k: int) -> Ranked:
     seasoned = counts / (counts + _THIN_DOCUMENTS)
     shortlist = _best(close * np.square(seasoned), allowed, top_k + _SHORTLIST).authors
 
-    works, counts = works_of(tables, shortlist), counts[shortlist]
-    closeness = (close[shortlist] / counts**_VOLUME_POWER) ** 0.25
+    works = tables.credit[shortlist]
+    # Up to a point, an author has the whole of a shared document behind them.
+    np.minimum(works.data * _FULL_CREDIT_AUTHORS, 1, out=works.data)
     term_use = comparison.term_use(works)
-    breadth = term_use @ comparison.terms.weights / np.sqrt(tables.term_totals[shortlist] + _TINY)
-    topical = works @ tables.document_topics @ comparison.topics / counts
-    scores = (
-        (np.sqrt(closeness * breadth) + _TINY)
-        * (topical + _TOPIC_FLOOR) ** _TOPIC_POWER
-        * seasoned[shortlist] ** _THIN_POWER
-    )
+    evidence = _evidence(comparison, shortlist, works, term_use)
+    evidence["closeness"] = np.log(close[shortlist] + _TINY**4) / 4
+    scores = np.exp(sum(_WEIGHTS[name] * values for name, values in evidence.items()))
     best = largest(scores, top_k)
     return Ranked(shortlist[best], scores[best], term_use[best])
+
+
+def _evidence(
+    comparison: Comparison, authors: Ints, works: csr_array, term_use: Floats
+) -> dict[str, Floats]:
+    """For each author, the logarithms of the factors of their score."""
+    tables = comparison.tables
+    counts = tables.document_counts[authors].astype(np.float32)
+    topics = mean_topics(tables, works)
+    evidence = {
+        "breadth": np.log(term_use @ comparison.terms.weights + _BREADTH_FLOOR),
+        "topics": np.log(np.sqrt(topics) @ np.sqrt(comparison.topics) + _TOPIC_FLOOR),
+        "volume": np.log(tables.term_totals[authors] + 1),
+        "seasoning": np.log(counts / (counts + _THIN_DOCUMENTS)),
+    }
+    if comparison.wording is not None:
+        shared = works @ comparison.wording / (counts + _PRIOR_DOCUMENTS)
+        evidence["wording"] = np.log1p(_WORDING_SCALE * shared)
+    if comparison.habits is not None:
+        # Chance cosines fall with the root of the number of terms, so this makes them about 1.
+        query = comparison.habits * (len(comparison.habits) ** 0.5 / habits.SCALE)
+        alike = tables.document_habits.take(works.indices, axis=0).astype(np.float32) @ query
+        sums = np.add.reduceat(alike * works.data, works.indptr[:-1])
+        evidence["habits"] = sums / (counts + _PRIOR_DOCUMENTS)
+    return evidence
 
 
 def by_topic_share(comparison: Comparison, allowed: Mask, top_k: int) -> Ranked:
@@ -122,6 +157,12 @@ def works_of(tables: AuthorTables, authors: Ints | slice) -> csr_array:
     works = tables.credit[authors]
     works.data = np.ones_like(works.data)
     return works
+
+
+def mean_topics(tables: AuthorTables, works: csr_array) -> Floats:
+    """[authors, topics]: the mean over their documents, weighted by `works`."""
+    sums: Floats = works @ tables.document_topics
+    return sums / sums.sum(axis=1, keepdims=True)
 
 
 def _sum_over_documents(tables: AuthorTables, values: Floats, authors: int) -> Floats:

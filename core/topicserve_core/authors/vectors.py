@@ -52,12 +52,14 @@ def sum_rows(
     return Terms(columns[firsts], np.add.reduceat(values[order], firsts))
 
 
-def unit_rows(features: csr_array, term_weights: Floats) -> csr_array:
-    """Reweight each term, drop those that weigh nothing, and scale each row to length 1."""
-    values = (features.data * term_weights[features.indices]).astype(np.float32, copy=False)
+def unit_rows(counts: csr_array, term_weights: Floats) -> csr_array:
+    """(1 + log count) * weight, in rows of length 1, without the terms that weigh nothing."""
+    values = np.log(counts.data, dtype=np.float32)
+    values += 1
+    values *= term_weights.take(counts.indices)
     rows = csr_array(
-        (values, features.indices.astype(np.int32), features.indptr.astype(np.int32)),
-        shape=features.shape,
+        (values, counts.indices.astype(np.int32), counts.indptr.astype(np.int32)),
+        shape=counts.shape,
     )
     rows.eliminate_zeros()
     sizes = np.diff(rows.indptr)
