@@ -66,6 +66,7 @@ def build_draft(
         tokenizer = parent.corpus.analyzer.tokenizer
     else:
         tokenizer = Tokenizer(TokenizerRules.of_language(settings.language))
+        tokenizer.check_segments([document.text for document in documents])
     dataset = build_dataset(
         documents,
         topics,

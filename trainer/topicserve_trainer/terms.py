@@ -21,6 +21,7 @@ from topicserve_core.errors import InvalidInput
 from topicserve_trainer.tokenized import TokenizedCorpus, select
 
 _COMMON_CHUNKS = 200_000
+_COMMON_CHUNK_WORDS = 6
 # In a corpus this small, even a word that occurs once is worth knowing.
 _SMALL_CORPUS = 2_000
 # Keeps the encoder near 128 MB however many outputs a term has.
@@ -153,6 +154,8 @@ def _common_chunks(corpus: TokenizedCorpus, renumber: Ints) -> tuple[list[str], 
     words = WordSequences(renumber[corpus.chunk_words.ids], corpus.chunk_words.offsets)
     counts = corpus.chunk_counts.copy()
     counts[words.documents()[words.ids == UNKNOWN]] = 0
+    # In Chinese a chunk is a whole passage, and a bundle must not hold the documents' text.
+    counts[np.diff(words.offsets) > _COMMON_CHUNK_WORDS] = 0
     rows = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _COMMON_CHUNKS)]
     chunks = list(corpus.chunks)
     return [chunks[row] for row in rows.tolist()], select(words, rows)

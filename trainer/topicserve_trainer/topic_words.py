@@ -11,6 +11,8 @@ from topicserve_trainer.terms import TermSettings
 
 # Starts with a letter, and has no markup: "gpt4", "c++" and "u.s." pass, "\\alpha" and "x_1" fail.
 _READABLE = re.compile(r"[^\W\d_][^\s\\$_^{}()\[\]<>=|/@*,;:\"]+")
+# A Chinese or Japanese bigram that straddles a particle or an ending is no word.
+_WITH_PARTICLE = re.compile("[的了ぁ-ゖ].|.[的了ぁ-ゖ]")
 
 
 def readable_terms(vocabulary: Vocabulary, language: str) -> Mask:
@@ -18,7 +20,9 @@ def readable_terms(vocabulary: Vocabulary, language: str) -> Mask:
     stop_words = spacy.util.get_lang_class(language).Defaults.stop_words
     readable = np.zeros(len(vocabulary), bool)
     readable[: len(vocabulary.words)] = [
-        word not in stop_words and _READABLE.fullmatch(word) is not None
+        word not in stop_words
+        and _READABLE.fullmatch(word) is not None
+        and not _WITH_PARTICLE.fullmatch(word)
         for word in vocabulary.words
     ]
     firsts, lasts = split_phrase_key(vocabulary.phrase_keys)

@@ -28,6 +28,15 @@ _LOOKAHEADS = {
     }
 }
 
+_BIGRAM_LANGUAGES = ("zh", "ja")
+_HAN_AND_KANA = "々\u3041-\u3096\u30a1-\u30faー\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U0003134f"
+# Thai, Lao, Tibetan, Burmese and Khmer.
+_OTHER_UNSPACED = "\u0e01-\u0fda\u1000-\u109f\u1780-\u17ff"
+_NEED_A_SEGMENTER = {"ko": "Korean", "th": "Thai", "vi": "Vietnamese"}
+_SEGMENT_IT = "Put spaces between its words, and give --language xx."
+_CHECKED_TEXTS = 500
+_MOST_UNSEGMENTED = 0.2
+
 
 class TokenizerRules(Record):
     """All that defines a tokenizer, so that upgrading spaCy cannot change a model's words."""
@@ -38,17 +47,27 @@ class TokenizerRules(Record):
     special_cases: dict[str, list[str]]
     # Longer chunks are cut into pieces, since spaCy's time is quadratic in punctuation.
     max_chunk_length: int = 64
+    # A character class. A run of these characters becomes its overlapping pairs.
+    bigram_characters: str = ""
 
     @classmethod
     def of_language(cls, language: str) -> Self:
+        language = re.split("[-_]", language.lower())[0]  # pt-BR is pt.
+        if name := _NEED_A_SEGMENTER.get(language):
+            raise InvalidInput(
+                f"--language {language}: {name} needs an outside word segmenter, which a model "
+                f"cannot carry. {_SEGMENT_IT}",
+                field="language",
+            )
+        bigrams = language in _BIGRAM_LANGUAGES
         try:
-            tokenizer = spacy.blank(language).tokenizer
+            tokenizer = spacy.blank("xx" if bigrams else language).tokenizer
         except ImportError:
             tokenizer = None
         if not isinstance(tokenizer, spacy.tokenizer.Tokenizer):
             raise InvalidInput(
                 f"spaCy has no rule-based tokenizer for the language {quoted(language)}. "
-                "Give --language a code such as en, de or ru.",
+                "Give --language a code such as en, de, ru or zh, or xx for any with spaces.",
                 field="language",
             )
         patterns = {
@@ -64,7 +83,12 @@ class TokenizerRules(Record):
             for chunk, tokens in tokenizer.rules.items()
             if chunk.split() == [chunk]
         }
-        return cls(language=language, patterns=patterns, special_cases=special_cases)
+        return cls(
+            language=language,
+            patterns=patterns,
+            special_cases=special_cases,
+            bigram_characters=_HAN_AND_KANA if bigrams else "",
+        )
 
 
 # spaCy's name for each pattern, and the method of the pattern that it calls.
@@ -100,6 +124,36 @@ class Tokenizer:
 
     def split(self, chunks: Sequence[str]) -> list[list[str]]:
         """The words of each chunk."""
+        if not (characters := self.rules.bigram_characters):
+            return self._split_by_rules(chunks)
+        runs_and_rest = re.compile(f"([{characters}]+)|([^\\s{characters}]+)").findall
+        parts = [runs_and_rest(_normalise(chunk)) for chunk in chunks]
+        others = list({other for found in parts for _, other in found if other})
+        words = dict(zip(others, self._split_by_rules(others), strict=True))
+        return [
+            [word for run, other in found for word in (_bigrams(run) if run else words[other])]
+            for found in parts
+        ]
+
+    def check_segments(self, texts: Sequence[str]) -> None:
+        """Refuse a corpus in which whole sentences would become words."""
+        sample = [text[:2_000] for text in texts[:: len(texts) // _CHECKED_TEXTS + 1] if text]
+        scripts = {_OTHER_UNSPACED: _SEGMENT_IT}
+        if not self.rules.bigram_characters:
+            scripts[_HAN_AND_KANA] = "Give --language zh for Chinese, or ja for Japanese."
+        for characters, advice in scripts.items():
+            # A segmented word is seldom this long, and a clause is seldom shorter.
+            clauses = re.compile(f"[{characters}]{{{7 if characters == _HAN_AND_KANA else 15},}}")
+            found = [t for t in sample if 3 * sum(map(len, clauses.findall(t))) > len(t)]
+            if len(found) > _MOST_UNSEGMENTED * len(sample):
+                raise InvalidInput(
+                    f"--language {self.rules.language} splits words at spaces, but "
+                    f"{len(found) / len(sample):.0%} of the documents are written without them, "
+                    f"such as {quoted(found[0][:20])}. {advice}",
+                    field="language",
+                )
+
+    def _split_by_rules(self, chunks: Sequence[str]) -> list[list[str]]:
         pieces = list(map(self._pieces, chunks))
         flat = list(chain.from_iterable(pieces))
         words: list[list[str]] = []
@@ -115,7 +169,7 @@ class Tokenizer:
         limit = self.rules.max_chunk_length
         if len(chunk) <= limit and chunk.isascii():
             return [chunk]
-        parts = unicodedata.normalize("NFKC", chunk).translate(_PLAIN).split()
+        parts = _normalise(chunk).split()
         return [part[i : i + limit] for part in parts for i in range(0, len(part), limit)]
 
     def _words(self, pieces: list[str]) -> list[list[str]]:
@@ -124,3 +178,11 @@ class Tokenizer:
         with self._lock, self._vocab.memory_zone():
             tokens = " ".join([token.text for token in self._spacy("\n".join(pieces))])
         return [line.split() for line in tokens.lower().split("\n")]
+
+
+def _normalise(chunk: str) -> str:
+    return unicodedata.normalize("NFKC", chunk).translate(_PLAIN)
+
+
+def _bigrams(run: str) -> list[str]:
+    return [run[i : i + 2] for i in range(len(run) - 1)] or [run]
