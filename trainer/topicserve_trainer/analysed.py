@@ -71,10 +71,10 @@ class AnalysedCorpus:
         chunks = (folder / _CHUNKS_FILE).read_bytes()
         return cls(analyzer, features, counts, arrays["usable"], chunks, source)
 
-    def keyword_terms(self) -> dict[str, list[int]]:
-        """Each keyword and banned word, to the term ids of its forms that occur."""
+    def keyword_terms(self, keywords: Sequence[str]) -> dict[str, list[int]]:
+        """Each keyword, to the term ids of its forms that occur."""
         vocabulary = self.analyzer.vocabulary
-        forms = _forms(self.source.keywords, vocabulary.words, self.analyzer.tokenizer)
+        forms = _forms(keywords, vocabulary.words, self.analyzer.tokenizer)
         return {
             keyword: [term for form in found if (term := vocabulary.find(form)) != UNKNOWN]
             for keyword, found in forms.items()

@@ -84,10 +84,13 @@ def build_draft(
     )
     model = model_class(dataset, settings)
     model.warnings += warnings
-    if parent:
+    warm = parent is not None and not hints.afresh
+    if parent and warm:
         parent.load_into(model, dataset)
-    warm = parent is not None
+        guidance.forget_lifted(model.encoder)
     model.start(dataset, warm=warm)
+    if warm and guidance.members.any():
+        model.restart_topics(dataset, guidance.members)
     history = fit(
         model, dataset, guidance, warm=warm, device=device, progress=between(progress, 0.3, 0.85)
     )

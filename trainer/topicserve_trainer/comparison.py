@@ -18,6 +18,8 @@ _ACCURACY_FALL = 0.01
 _STANDARD_ERRORS = 2.0
 # Without, this share of documents may move between topics that the request did not touch.
 _MOVED_SHARE = 0.10
+# Either way, topics that the request adds by keywords may take this share.
+_TAKEN_SHARE = 0.50
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ def compare(
     old_scores = before.labels @ indicator(now_called, labels).toarray()
     # An added topic is meant to take documents that carry some other label.
     added = [topic.id == NEW_TOPIC and topic.added for topic in after.topics]
-    scored = truth.any(axis=1) & ~np.array(added)[after.weights.argmax(axis=1)]
+    is_taken = np.array(added)[after.weights.argmax(axis=1)]
+    scored = truth.any(axis=1) & ~is_taken
     edited_labels = {topic.label for topic in after.topics if topic.id in edited}
     judged = scored & ~truth[:, [label in edited_labels for label in labels]].any(axis=1)
 
@@ -76,6 +79,12 @@ def compare(
         reason = (
             f"{moved_share:.0%} of the held-out documents moved between topics that the request "
             f"did not touch; the limit is {_MOVED_SHARE:.0%}."
+        )
+
+    if not reason and is_taken.mean() > _TAKEN_SHARE:
+        reason = (
+            f"The added topics took {is_taken.mean():.0%} of the held-out documents; the limit is "
+            f"{_TAKEN_SHARE:.0%}. Their keywords may be too common."
         )
 
     def scores(label_matrix: Floats) -> dict[str, float]:

@@ -12,17 +12,15 @@ from topicserve_core.manifest import NEW_TOPIC, Curation, Manifest, Topic
 from topicserve_core.store.segments import StoredDocument
 from topicserve_trainer.split import choose_held_out, held_out_share, text_digest
 
-# A smaller request is all trained on, so that each of its documents gets its label.
-_LEAST_TO_HOLD_OUT = 50
-
 
 def correct(
-    stored: Sequence[StoredDocument], given: Sequence[Document]
+    stored: Sequence[StoredDocument], given: Sequence[Document], *, hold_out: bool
 ) -> tuple[list[StoredDocument], list[int]]:
     """The documents with a fine-tune's put in, and the rows that those are in.
 
     One that has a stored document's id, or no id and its text, takes its place, and keeps its
     labels and authors where it gives none. Other copies of the text take its labels.
+    Without `hold_out`, all are trained on.
     """
     if not given:
         return list(stored), []
@@ -33,7 +31,7 @@ def correct(
         rows_of[document.id].append(row)
     digests = [text_digest(document.text) for document in given]
     held_out = [False] * len(given)
-    if len(given) >= _LEAST_TO_HOLD_OUT:
+    if hold_out:
         matches = {h: rows_of[h] + rows_of[d.id] for h, d in zip(digests, given, strict=True)}
         decided = {digest: stored[rows[0]].held_out for digest, rows in matches.items() if rows}
         held_out = choose_held_out(given, held_out_share(len(given)), decided)

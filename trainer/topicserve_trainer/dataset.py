@@ -103,7 +103,7 @@ def build_dataset(
     correction = np.array([document.correction for document in documents]) & ~held_out
     training = np.flatnonzero(usable & ~held_out)
     readable = readable_terms(vocabulary, tokenizer.rules.language)
-    keyword_terms = corpus.keyword_terms()
+    keyword_terms = corpus.keyword_terms(corpus.source.keywords)
     topic_words = choose_topic_words(
         vocabulary,
         readable,

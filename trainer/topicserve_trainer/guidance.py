@@ -1,7 +1,7 @@
 """Direct examples for the encoder: this input belongs to these topics.
 
-They make a fine-tune's edits take hold in any model: fresh corrections, the documents of merged
-topics and, for a model with no keyword loss of its own, keywords.
+They make a fine-tune's edits take hold in any model, in few steps. Examples of one topic alone
+would draw every document to it, so others say where the rest of the corpus stays.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,8 +12,9 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from topicserve_core.arrays import Ints, Mask
-from topicserve_core.manifest import labels_of
+from topicserve_core.arrays import Floats, Ints, Mask
+from topicserve_core.manifest import NEW_TOPIC, labels_of
+from topicserve_core.scoring import topic_groups
 from topicserve_trainer.batches import SparseRows
 from topicserve_trainer.dataset import Dataset, indicator
 from topicserve_trainer.encoder import TermEncoder
@@ -21,6 +22,8 @@ from topicserve_trainer.keywords import match_keywords
 
 _BATCH_SIZE = 64
 _MARGIN = 4.0
+_STAYING_BATCH_SIZE = 256
+_STAYING_WEIGHT = 4.0
 # A keyword must decide a text in which it has this value, which is that of a telling word.
 _KEYWORD_VALUE = 0.5
 # An added topic claims the documents that hold its keywords until it has this many of its own.
@@ -29,34 +32,65 @@ _ENOUGH_DOCUMENTS = 20
 
 @dataclass(frozen=True)
 class Hints:
-    """What a fine-tune knows of its documents, by row."""
+    """What a fine-tune knows of its documents, by row. Topics go by position."""
 
     fresh: Sequence[int] = ()
-    # The position of the topic that a document must go to.
-    pinned: Mapping[int, int] = field(default_factory=dict)
+    # The documents of topics that were merged, and the topic that they now share.
+    merged: Mapping[int, int] = field(default_factory=dict)
+    # Documents that should keep their weights, and those weights [documents, topics].
+    staying: tuple[Ints, Floats] | None = None
+    # Keywords and bans that were lifted, so that what they taught must be forgotten.
+    lifted: Sequence[str] = ()
+    # Keep the parent's analysis, and none of its weights.
+    afresh: bool = False
 
 
 @dataclass(frozen=True)
 class _Examples:
-    features: csr_array  # [examples, terms]
-    topics: Mask  # [examples, topics]
+    """Each input must go to one of its topics, by a margin."""
+
+    inputs: csr_array  # [examples, table rows]
+    topics: Mask | Floats  # [examples, topics]
+    batch_size: int = _BATCH_SIZE
+
+    def loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
+        log_weights = (logits - _MARGIN * wanted).log_softmax(dim=1)
+        mass = log_weights.masked_fill(~wanted, -torch.inf).logsumexp(dim=1)
+        return -mass.sum() / max(len(mass), _BATCH_SIZE // 8)
+
+
+class _Staying(_Examples):
+    """Each input must keep its weights."""
+
+    def loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
+        return _STAYING_WEIGHT * torch.nn.functional.cross_entropy(logits, wanted)
 
 
 class Guidance:
-    def __init__(self, dataset: Dataset, groups: Sequence[_Examples], random_seed: int) -> None:
-        self._groups = [(g.features @ dataset.term_rows, g.topics) for g in groups if len(g.topics)]
+    def __init__(
+        self, groups: Sequence[_Examples], members: Mask, lifted_rows: Ints, random_seed: int
+    ) -> None:
+        # [documents, topics]: the documents of each topic that is new or has taken in another.
+        self.members = members
+        self._groups = [group for group in groups if len(group.topics)]
+        self._lifted_rows = torch.as_tensor(lifted_rows, dtype=torch.int64)
         self._random = np.random.default_rng(random_seed)
+
+    @torch.no_grad()
+    def forget_lifted(self, encoder: TermEncoder) -> None:
+        for table in encoder.term_tables():
+            table.weight[self._lifted_rows] = 0
+            table.squared_gradients[self._lifted_rows] = 0
 
     def losses(self, encoder: TermEncoder, device: torch.device) -> list[Tensor]:
         """One for each group of examples, on a sample of it."""
         encoder.eval()  # These are no sample of the corpus, so batch normalisation must not learn.
         losses = []
-        for inputs, topics in self._groups:
-            rows = self._random.choice(len(topics), min(len(topics), _BATCH_SIZE), replace=False)
-            wanted = torch.as_tensor(topics[rows], device=device)
-            logits = encoder(SparseRows(inputs[rows], device)) - _MARGIN * wanted
-            mass = logits.log_softmax(dim=1).masked_fill(~wanted, -torch.inf).logsumexp(dim=1)
-            losses.append(-mass.sum() / max(len(rows), _BATCH_SIZE // 8))
+        for group in self._groups:
+            size = len(group.topics)
+            rows = self._random.choice(size, min(size, group.batch_size), replace=False)
+            logits = encoder(SparseRows(group.inputs[rows], device))
+            losses.append(group.loss(logits, torch.as_tensor(group.topics[rows], device=device)))
         encoder.train()
         return losses
 
@@ -64,38 +98,80 @@ class Guidance:
 def guide(
     dataset: Dataset, hints: Hints, *, by_keywords: bool, random_seed: int
 ) -> tuple[Dataset, Guidance, list[str]]:
-    """The dataset with pinned documents labelled to match, the examples, and any warnings."""
-    labels = labels_of(dataset.topics)
+    """The dataset with moved documents labelled to match, the examples, and any warnings.
+
+    `by_keywords` is for a model that makes no use of keywords itself. The others need help only
+    where labels would outweigh them.
+    """
     allowed = dataset.label_topics()
-    pinned = np.full(len(dataset.documents), -1)
-    pinned[list(hints.pinned)] = list(hints.pinned.values())
-    groups, warnings = [], []
-    if by_keywords and any(t.keywords or t.banned_keywords for t in dataset.topics):
-        terms, warnings = match_keywords(dataset.topics, dataset.keyword_terms, dataset.analyzer)
+    is_labelled = np.asarray(allowed.any(axis=1))
+    is_training = np.isin(np.arange(len(allowed)), dataset.training)
+
+    def inputs(rows: Ints | Mask) -> csr_array:
+        return dataset.features[rows] @ dataset.term_rows
+
+    groups: list[_Examples] = []
+    warnings: list[str] = []
+    claimed = np.zeros_like(allowed)
+    edited = any(topic.keyword_edits for topic in dataset.topics)
+    if any(t.keywords or t.banned_keywords for t in dataset.topics) and (
+        by_keywords or (edited and is_labelled.mean() > 0.5)
+    ):
+        terms, found = match_keywords(dataset.topics, dataset.keyword_terms, dataset.analyzer)
+        warnings = found if by_keywords else []
         keywords = [np.array(own.forms, int) for own in terms]
         banned = [np.array(own.banned, int) for own in terms]
         groups.append(_keyword_examples(dataset, keywords, banned))
         claimed = _claimed(dataset, allowed, keywords, banned)
-        pinned = np.where(pinned < 0, claimed, pinned)
-    is_labelled = allowed.any(axis=1)
-    pinned[[row for row in dataset.corrections if is_labelled[row]]] = -1
+    merged = np.zeros_like(allowed)
+    merged[list(hints.merged), list(hints.merged.values())] = True
+    corrected = dataset.corrections[is_labelled[dataset.corrections]]
+    claimed[corrected] = merged[corrected] = False
+    is_claimed = np.asarray(claimed.any(axis=1))
+    # A document that already has the label needs no example, and would only tilt the rest.
+    rows = np.flatnonzero(is_training & (claimed & ~allowed).any(axis=1))
+    groups.append(_Examples(inputs(rows), claimed[rows]))
+    rows = np.intersect1d(np.array(hints.fresh, int), corrected)
+    groups.append(_Examples(inputs(rows), allowed[rows]))
 
-    rows = dataset.training[pinned[dataset.training] >= 0]
-    one_topic = np.eye(len(dataset.topics), dtype=bool)
-    groups.append(_Examples(dataset.features[rows], one_topic[pinned[rows]]))
-    fresh = np.intersect1d(hints.fresh, dataset.training).astype(int)
-    fresh = fresh[is_labelled[fresh]]
-    groups.append(_Examples(dataset.features[fresh], allowed[fresh]))
+    lifted = [t for terms in dataset.corpus.keyword_terms(hints.lifted).values() for t in terms]
+    is_free = is_training & ~is_claimed & ~_holding(dataset, np.array(lifted, int))
+    is_free[np.array(hints.fresh, int)] = False
+    if hints.staying:
+        rows, weights = hints.staying
+        kept = is_free[rows]
+        groups.append(_Staying(inputs(rows[kept]), weights[kept], _STAYING_BATCH_SIZE))
+    elif by_keywords and (others := _not_carved_out(dataset)) is not None:
+        rows = np.flatnonzero(is_free & ~is_labelled)
+        groups.append(_Examples(inputs(rows), np.tile(others, (len(rows), 1)), _STAYING_BATCH_SIZE))
 
-    moved = np.flatnonzero(pinned >= 0)
-    if len(moved := moved[~allowed[moved, pinned[moved]]]):
-        names = [document.labels for document in dataset.documents]
-        for row in moved:
-            # A held-out document is only ever scored against a label that the user gave it.
-            label = None if dataset.documents[row].held_out else dataset.topics[pinned[row]].label
-            names[row] = (label,) if label else ()
-        dataset = replace(dataset, labels=indicator(names, labels))
-    return dataset, Guidance(dataset, groups, random_seed), warnings
+    moved = np.where(is_claimed[:, None], claimed, merged)
+    is_new = np.array([topic.id == NEW_TOPIC for topic in dataset.topics])
+    members = (((allowed | claimed) & is_new) | merged) & is_training[:, None]
+    guidance = Guidance(groups, members, dataset.term_rows[lifted].indices, random_seed)
+    return _relabelled(dataset, allowed, moved), guidance, warnings
+
+
+def _not_carved_out(dataset: Dataset) -> Mask | None:
+    """With no earlier weights to keep: the topics left when those that name a niche are set aside.
+
+    Those are added topics, and a model's only label.
+    """
+    sole_label = len(labels_of(dataset.topics)) == 1
+    niche = np.array([t.added or (sole_label and t.label is not None) for t in dataset.topics])
+    return ~niche if niche.any() and not niche.all() else None
+
+
+def _relabelled(dataset: Dataset, allowed: Mask, moved: Mask) -> Dataset:
+    rows = np.flatnonzero(moved.any(axis=1) & ~(moved & allowed).any(axis=1))
+    if not len(rows):
+        return dataset
+    names = [document.labels for document in dataset.documents]
+    for row, topic in zip(rows.tolist(), moved[rows].argmax(axis=1).tolist(), strict=True):
+        # A held-out document is only ever scored against a label that the user gave it.
+        label = None if dataset.documents[row].held_out else dataset.topics[topic].label
+        names[row] = (label,) if label else ()
+    return replace(dataset, labels=indicator(names, labels_of(dataset.topics)))
 
 
 def _keyword_examples(
@@ -107,20 +183,33 @@ def _keyword_examples(
     unwanted = np.column_stack([np.isin(terms, ids) for ids in banned])
     topics = (wanted | ~wanted.any(axis=1, keepdims=True)) & ~unwanted
     usable = topics.any(axis=1)
-    return _Examples(dataset.lone_terms(terms[usable], _KEYWORD_VALUE), topics[usable])
+    features = dataset.lone_terms(terms[usable], _KEYWORD_VALUE)
+    return _Examples(features @ dataset.term_rows, topics[usable])
 
 
 def _claimed(
     dataset: Dataset, allowed: Mask, keywords: Sequence[Ints], banned: Sequence[Ints]
-) -> Ints:
-    """The one topic whose keywords each document holds, where its labels allow; or else -1."""
+) -> Mask:
+    """[documents, topics]: the topics whose keywords each holds, where its labels allow.
 
-    def holding(groups: Sequence[Ints]) -> Mask:
-        return np.column_stack([dataset.features[:, ids].sum(axis=1) > 0 for ids in groups])
-
+    A document that is claimed for several labels goes to none.
+    """
+    wanted, unwanted = (
+        np.column_stack([_holding(dataset, ids) for ids in groups]) for groups in (keywords, banned)
+    )
     is_starting = [topic.added for topic in dataset.topics] & (allowed.sum(0) < _ENOUGH_DOCUMENTS)
     may_claim = allowed | ~allowed.any(axis=1, keepdims=True) | is_starting
-    claims = holding(keywords) & ~holding(banned) & may_claim
+    claims: Mask = wanted & ~unwanted & may_claim
     # A new topic is carved out of the old ones, so its claim comes first.
     claims &= is_starting | ~(claims & is_starting).any(axis=1, keepdims=True)
-    return np.where(claims.sum(axis=1) == 1, claims.argmax(axis=1), -1)
+    groups = topic_groups(dataset.topics)
+    rivals = claims & (groups != groups[claims.argmax(axis=1), None])
+    claims[rivals.any(axis=1)] = False
+    return claims
+
+
+def _holding(dataset: Dataset, term_ids: Ints) -> Mask:
+    """The documents that hold any of these terms."""
+    if not len(term_ids):
+        return np.zeros(len(dataset.documents), bool)
+    return np.asarray(dataset.features[:, term_ids].sum(axis=1) > 0)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from torch import Tensor, nn
 
+from topicserve_core.arrays import Mask
 from topicserve_trainer.batches import Batch
 from topicserve_trainer.dataset import Dataset
 from topicserve_trainer.encoder import TermEncoder
@@ -55,6 +56,12 @@ class TopicModel(nn.Module, ABC):
     @abstractmethod
     def start(self, dataset: Dataset, *, warm: bool) -> None:
         """Set the starting point. If `warm`, the parent version's weights are already loaded."""
+
+    def restart_topics(self, dataset: Dataset, members: Mask) -> None:
+        """After a warm start: describe each topic that has `members` by them alone.
+
+        members: [documents, topics]
+        """
 
     @abstractmethod
     def schedule(self, dataset: Dataset, *, warm: bool) -> Schedule: ...

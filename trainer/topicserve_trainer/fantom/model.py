@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from topicserve_core.arrays import Mask
 from topicserve_core.scoring import topic_groups
 from topicserve_trainer.batches import Batch
 from topicserve_trainer.dataset import Dataset
@@ -88,6 +89,24 @@ class Fantom(TopicModel):
             for counts in (dataset.counts, dataset.authors)
         )
         self.start_topics(words, authors)
+
+    @torch.no_grad()
+    def restart_topics(self, dataset: Dataset, members: Mask) -> None:
+        if self.is_paper:
+            return
+        rows, assigned = members.nonzero()
+        restarted = torch.as_tensor(members.any(axis=0))
+        words, authors = (
+            torch.as_tensor(topic_log_probs(counts[rows], assigned, len(restarted)))
+            for counts in (dataset.counts, dataset.authors)
+        )
+        state, axes = self.state_dict(), self.axes()
+        kept = {name: value.clone() for name, value in state.items()}
+        self.start_topics(torch.where(restarted[:, None], words, self.word_log_probs()), authors)
+        for name, value in kept.items():
+            if axes.get(name, (None,))[0] == "topics":
+                value[restarted] = state[name][restarted]
+        self.load_state_dict(kept)
 
     def schedule(self, dataset: Dataset, *, warm: bool) -> Schedule:
         size = len(dataset.training)
