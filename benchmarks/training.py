@@ -3,14 +3,11 @@
 import argparse
 import resource
 import tempfile
-import time
 from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
 
-from corextopic.corextopic import Corex
-from sklearn.feature_extraction.text import CountVectorizer
-
+from benchmarks.corex import AnchoredCorex
 from benchmarks.dense_loop import EPOCHS, DenseLoop
 from benchmarks.harness import CORES, corpus_file, note, run, table
 from tests.support import COMMAND, DATA
@@ -104,15 +101,8 @@ def _beside_corex(models: dict[str, Trained]) -> None:
 
 
 def _corex_fit_seconds(corpus: str) -> float:
-    vectorizer = CountVectorizer(stop_words="english", binary=True, min_df=5, max_features=20_000)
-    counts = vectorizer.fit_transform(d.text for d in read_corpus(corpus_file(corpus, "train")))
-    words = list(vectorizer.get_feature_names_out())
-    anchors = [list(topic.keywords) for topic in read_seeds(_seeds(corpus))]
-    start = time.perf_counter()
-    Corex(n_hidden=len(anchors), seed=0).fit(
-        counts, words=words, anchors=anchors, anchor_strength=3
-    )
-    return time.perf_counter() - start
+    texts = [document.text for document in read_corpus(corpus_file(corpus, "train"))]
+    return AnchoredCorex(texts, read_seeds(_seeds(corpus))).fit_seconds
 
 
 def _seeds(corpus: str) -> Path:
