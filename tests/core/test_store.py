@@ -4,6 +4,7 @@ import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import reduce
 
 import pytest
 
@@ -11,6 +12,7 @@ from tests.support import republish
 from topicserve_core.engine import Engine
 from topicserve_core.errors import InvalidInput, NotFound, NotReady
 from topicserve_core.manifest import Topic
+from topicserve_core.store.aliases import Aliases
 from topicserve_core.store.prune import prune
 from topicserve_core.store.segments import StoredDocument
 from topicserve_core.store.store import Draft, Store
@@ -37,6 +39,23 @@ def test_rollbacks_retrace_promotions(store):
     assert [store.rollback("news").live for _ in range(2)] == [2, 1]
     with pytest.raises(NotReady, match="no earlier live version"):
         store.rollback("news")
+
+
+def test_polling_lists_nothing_and_sees_every_change(store, monkeypatch):
+    poller, listed = Store(store.objects.root), []
+    numbers = poller.objects.numbers
+    monkeypatch.setattr(poller.objects, "numbers", lambda key: listed.append(key) or numbers(key))
+    assert [poller.aliases("news").live for _ in range(3)] == [1, 1, 1]
+    assert len(listed) == 1
+    store.promote(republish(store, "news", "news"))
+    assert poller.aliases("news").live == 2
+    (store.objects.root / "models/news/aliases/3.json").unlink()
+    assert poller.aliases("news") == Aliases(live=1, candidate=2)
+
+
+def test_an_alias_entry_does_not_grow_for_ever():
+    aliases = reduce(Aliases.promoting, range(1, 501), Aliases())
+    assert aliases.earlier == tuple(range(400, 500))
 
 
 def test_racing_publishers_share_no_number_and_no_topic_id(store):

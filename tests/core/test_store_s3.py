@@ -1,6 +1,7 @@
 """The store on a real S3 server, and this machine's copies of its files."""
 
 import json
+import random
 import subprocess
 import sys
 import tempfile
@@ -8,6 +9,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from obstore.exceptions import AlreadyExistsError
+from obstore.store import S3Store
 
 from tests.s3 import s3_variables
 from tests.support import SAMPLE, Server, free_ports, republish, topicserve, wait_until
@@ -67,6 +70,28 @@ def test_racing_writers_lose_nothing(bucket):
 def test_a_write_that_is_sent_twice_counts_once(bucket):
     results = [bucket.objects.create("key", data) for data in (b"first", b"first", b"other")]
     assert (results, bucket.objects.read("key")) == ([True, True, False], b"first")
+
+
+def test_a_write_that_meets_a_conflict_is_tried_again(bucket, monkeypatch):
+    """Amazon's S3 answers 409 so. SeaweedFS never does."""
+    conflicts, put = [AlreadyExistsError("409")], S3Store.put
+
+    def conflicting(*arguments, **options):
+        if conflicts:
+            raise conflicts.pop()
+        return put(*arguments, **options)
+
+    monkeypatch.setattr(S3Store, "put", conflicting)
+    assert bucket.objects.create("key", b"data")
+    assert (conflicts, bucket.objects.read("key")) == ([], b"data")
+
+
+def test_a_large_file_goes_in_parts_and_comes_back_whole(bucket, tmp_path):
+    (folder := tmp_path / "large").mkdir()
+    (folder / "weights").write_bytes(data := random.Random(0).randbytes(12 * 2**20))
+    with bucket.objects.uploading(folder, "large") as files:
+        copy = bucket.objects.fetch(files, "it")
+    assert (copy.path / "weights").read_bytes() == data
 
 
 def test_pruning_deletes_only_the_old_versions_files(bucket):

@@ -1,10 +1,15 @@
 """Which version of a model is live, and which is the candidate."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from topicserve_core.errors import NotReady
 from topicserve_core.record import Record
 from topicserve_core.store.objects import Objects
+from topicserve_core.store.references import check_name
+
+# How many rollbacks can follow one another. Every entry in the log holds that many versions.
+_ROLLBACK_DEPTH = 100
 
 
 class Aliases(Record):
@@ -18,7 +23,7 @@ class Aliases(Record):
         return Aliases(
             live=version,
             candidate=None if self.candidate == version else self.candidate,
-            earlier=(*self.earlier, *replaced),
+            earlier=(*self.earlier, *replaced)[-_ROLLBACK_DEPTH:],
         )
 
     def proposing(self, version: int) -> "Aliases":
@@ -26,31 +31,43 @@ class Aliases(Record):
 
 
 class AliasLog:
-    """A model's aliases as numbered, create-only entries: a folder has no compare-and-swap."""
+    """Each model's aliases as numbered, create-only entries: a folder has no compare-and-swap."""
 
-    def __init__(self, objects: Objects, name: str) -> None:
+    def __init__(self, objects: Objects) -> None:
         self._objects = objects
-        self._prefix = f"models/{name}/aliases"
+        # The number of each model's last entry, when it was last read.
+        self._seen: dict[str, int] = {}
 
-    def read(self) -> Aliases:
-        return self._last()[1]
+    def read(self, name: str) -> Aliases:
+        """Servers poll this, so a log that has not grown costs two reads, however long it is."""
+        if (number := self._seen.get(name)) and not self._objects.exists(_key(name, number + 1)):
+            with suppress(FileNotFoundError):
+                return self._entry(name, number)
+        return self._last(name)[1]
 
-    def update(self, change: Callable[[Aliases], Aliases]) -> Aliases:
+    def update(self, name: str, change: Callable[[Aliases], Aliases]) -> Aliases:
         """Apply a change to the newest aliases. It is called again if another writer wins."""
         while True:
-            number, old = self._last()
+            number, old = self._last(name)
             new = change(old)
-            key = f"{self._prefix}/{number + 1}.json"
-            if new == old or self._objects.create(key, new.model_dump_json().encode()):
+            data = new.model_dump_json().encode()
+            if new == old or self._objects.create(_key(name, number + 1), data):
                 return new
 
-    def _last(self) -> tuple[int, Aliases]:
-        if not (numbers := self._objects.numbers(self._prefix)):
+    def _last(self, name: str) -> tuple[int, Aliases]:
+        if not (numbers := self._objects.numbers(f"models/{check_name(name)}/aliases")):
             return 0, Aliases()
-        key = f"{self._prefix}/{numbers[-1]}.json"
+        self._seen[name] = numbers[-1]
+        return numbers[-1], self._entry(name, numbers[-1])
+
+    def _entry(self, name: str, number: int) -> Aliases:
         try:
-            return numbers[-1], Aliases.model_validate_json(self._objects.read(key))
+            return Aliases.model_validate_json(self._objects.read(_key(name, number)))
         except ValueError:
             raise NotReady(
-                f"{key} in the store is damaged. Delete it to undo its change."
+                f"{_key(name, number)} in the store is damaged. Delete it to undo its change."
             ) from None
+
+
+def _key(name: str, number: int) -> str:
+    return f"models/{name}/aliases/{number}.json"

@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import re
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,9 @@ from topicserve_core.store.buckets import READING, WRITING, open_bucket
 from topicserve_core.store.copies import Copy, Folder
 
 _NUMBERED = re.compile(r"([1-9][0-9]*)\.json")
+# S3 may refuse a write that overlaps another to the same key, even if that one comes to nothing.
+# obstore reports it as a taken key, and does not try again.
+_CONFLICT_PAUSES = (0.1, 0.3, 1.0, 3.0, 0.0)
 
 
 class Objects:
@@ -63,19 +67,25 @@ class Objects:
         with self._reaching(missing_ok=True):
             return bytes(self._store.get(key).bytes())
 
+    def exists(self, key: str) -> bool:
+        with suppress(FileNotFoundError), self._reaching(missing_ok=True):
+            return bool(self._store.head(key))
+        return False
+
     def create(self, key: str, data: bytes) -> bool:
         """Write a whole file, unless the key is taken. Racing writers never both get theirs."""
         with self._reaching():
             if self._disk:
                 return disk.create_file(self._disk / key, io.BytesIO(data))
-            try:
-                self._uploads.put(key, data, mode="create")
-            except obstore.exceptions.AlreadyExistsError:
+            for pause in _CONFLICT_PAUSES:
+                with suppress(obstore.exceptions.AlreadyExistsError):
+                    self._uploads.put(key, data, mode="create")
+                    return True
                 # If only the answer was lost, the retry collides with our own first attempt.
                 with suppress(FileNotFoundError):
                     return self.read(key) == data
-                return False
-        return True
+                time.sleep(pause)
+            raise OSError(f"it refuses {key} as taken, and yet has no such file")
 
     def delete(self, key: str) -> None:
         """It is no error if the key is already gone."""

@@ -33,6 +33,7 @@ class Store:
 
     def __init__(self, location: str | Path, *, create: bool = False) -> None:
         self.objects = Objects(str(location), create=create)
+        self._log = AliasLog(self.objects)
 
     def names(self) -> list[str]:
         """Other folders, such as a backup tool leaves, are passed over."""
@@ -44,7 +45,7 @@ class Store:
 
     def aliases(self, name: str) -> Aliases:
         """Empty for a model that does not exist."""
-        return self._log(name).read()
+        return self._log.read(name)
 
     def existing_aliases(self, name: str) -> Aliases:
         if (aliases := self.aliases(name)).live is None:
@@ -130,7 +131,7 @@ class Store:
                 return aliases.promoting(manifest.version)
             return aliases.proposing(manifest.version)
 
-        return self._log(manifest.model).update(change).live == manifest.version
+        return self._log.update(manifest.model, change).live == manifest.version
 
     def promotable(self, reference: str) -> Manifest:
         """What promoting news@3 would make live. A bare name means the candidate."""
@@ -144,7 +145,7 @@ class Store:
             self.manifest(manifest.reference)  # It may have been pruned during the check.
             return aliases.promoting(manifest.version)
 
-        return self._log(manifest.model).update(change)
+        return self._log.update(manifest.model, change)
 
     def rollback(self, name: str) -> Aliases:
         """Go back to the version that was live before, if its files are intact."""
@@ -161,7 +162,7 @@ class Store:
             self.objects.check(manifest.bundle, manifest.reference)
             return Aliases(live=earlier.pop(), candidate=aliases.candidate, earlier=tuple(earlier))
 
-        return self._log(name).update(change)
+        return self._log.update(name, change)
 
     def _write_manifest(self, name: str, info: ModelInfo, files: dict[str, Any]) -> Manifest:
         while True:
@@ -182,9 +183,6 @@ class Store:
             key = manifest_key(name, manifest.version)
             if self.objects.create(key, manifest.model_dump_json().encode()):
                 return manifest
-
-    def _log(self, name: str) -> AliasLog:
-        return AliasLog(self.objects, check_name(name))
 
     def _next_topic_id(self, name: str, versions: list[int]) -> int:
         for version in reversed(versions):
