@@ -46,11 +46,12 @@ def test_several_files_keep_their_order_and_their_ids_apart(tmp_path):
     assert list(read_corpus([first, second])) == expected
 
 
-@pytest.mark.parametrize(("head", "row"), [("id,text\n", "1,%s\n"), ("", '{"text": "%s"}\n')])
-def test_text_alone_is_read_in_constant_memory(tmp_path, head, row):
-    (path := tmp_path / "corpus").write_text(head + row % ("a" * 500) * 12_000)
+@pytest.mark.parametrize("options", [ReadOptions(), ReadOptions().text_only()])
+@pytest.mark.parametrize(("head", "row"), [("tag,text\n", "a,%s\n"), ("", '{"text": "%s"}\n')])
+def test_a_file_is_read_in_constant_memory(tmp_path, head, row, options):
+    (path := tmp_path / "corpus").write_text(head + row % ("a" * 1_000) * 12_000)
     tracemalloc.start()
-    count = sum(1 for _ in read_corpus(path, ReadOptions().text_only()))
+    count = sum(1 for _ in read_corpus(path, options))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert count == 12_000

@@ -80,6 +80,7 @@ def test_a_field_that_first_appears_late_is_read(read):
         (CLEAN + "{oops\n", "line 3: not JSON"),
         ("{oops\n" + CLEAN, "line 1: not JSON"),
         (CLEAN + '{"text": "a"} {"text": "b"}', "line 3: not JSON"),
+        ("// Exported today\n" + CLEAN, "line 1: not JSON .*'// Exported today'"),
         (CLEAN + "[1]", "line 3: expected an object"),
         ('{"id": 1, "msg": "a"}', r"no text column \(found: id, msg\).*--text-column"),
         (CLEAN + '{"id": 3, "txet": "a"}', "line 3: .* no 'text', but has 'txet'"),

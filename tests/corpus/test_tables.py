@@ -65,7 +65,8 @@ def test_a_table_as_people_lay_it_out_reads_like_a_clean_one(read, name):
         as_csv().replace("\n", "\r\n"),
         as_csv().replace("\n", "\r"),
         as_csv().replace("é", "e\u0301").replace("ü", "u\u0308"),
-        as_csv().replace("Doe, J", "Doe,\u00a0J"),
+        as_csv().replace(" ", "\u00a0"),
+        as_csv().replace("NA", "NA\u200b"),
         as_csv(quoting=csv.QUOTE_ALL).replace('","', '", "'),
         "sep=;\n" + as_csv(delimiter=";"),
         '"Dinosaur" search, 2024\n' + as_csv(),
@@ -92,6 +93,11 @@ def test_the_choice_is_printed_with_what_it_passed_over(read, notes):
         "Not used: 'Tags' (see --label-column).",
         "1 document.",
     ]
+
+
+def test_empty_rows_between_documents_are_counted(read, notes):
+    assert len(read('text\na\n""\n\nb\n\n')) == 2
+    assert notes[0].endswith("2 empty lines passed over.")
 
 
 def test_flags_override_the_choice(read):
@@ -141,6 +147,7 @@ def test_text_stays_whole(read, data, options, texts):
         ("id,text,text\n1,a,b\n", {}, "line 2: 'text' is the name of several columns"),
         ("id,text\n1,a\n2,b, c\n", {}, "line 3: the header has 2 cells, but this row has 3"),
         ("id,text\n1,a\nb\n", {}, "line 3: the header has 2 cells"),
+        ("```csv\nid,text\n1,a\n```\n", {}, "line 4: .* starting '```'"),
         ("text,n,label\n\nfirst\nhalf,1,x\n", {}, "line 3: the header has 3 cells"),
         ("id,text,tag\n1,first\nhalf,x\n", {}, "line 3: the header has 3 cells"),
         ('id,text\n1,"a\n2,b\n3,"c"\n', {}, "line 2: a quoted cell.*--ignore-quotes"),

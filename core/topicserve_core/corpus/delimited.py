@@ -8,6 +8,7 @@ from itertools import chain, islice
 from topicserve_core.corpus.columns import guess_columns
 from topicserve_core.corpus.source import Rows, Source
 from topicserve_core.corpus.tables import HEAD_ROWS, Cells, Header, find_header, table_rows
+from topicserve_core.errors import quoted
 
 _SEPARATORS = ",\t;|"
 # For a table of one column, whose commas are all part of the text.
@@ -89,9 +90,10 @@ def _checked(rows: Iterator[Cells], header: Header, source: Source) -> Iterator[
                 if count < least or halves or any(map(str.strip, cells[header.width :])):
                     raise source.error(
                         f"line {number}",
-                        f"the header has {width} cells, but this row has {count}. Quote any cell "
-                        "that holds the separator or a line break, and give each row all its "
-                        "cells. If the separator is wrong, give --separator.",
+                        f"the header has {width} cells, but this row has {count}, starting "
+                        f"{quoted(cells[0][:30])}. Quote any cell that holds the separator or a "
+                        "line break, give each row all its cells, and remove what is no row. "
+                        "If the separator is wrong, give --separator.",
                     )
                 previous = count
             yield number, cells

@@ -109,4 +109,6 @@ def _row(item: Any, place: str, source: Source) -> Row:
 
 
 def _not_json(source: Source, line: int, error: json.JSONDecodeError) -> InvalidInput:
-    return source.error(f"line {line}", f"not JSON ({error.msg}, column {error.colno}).")
+    rest = error.doc[error.pos : error.pos + 30].partition("\n")[0]
+    found = quoted(rest) if rest else "the end"
+    return source.error(f"line {line}", f"not JSON ({error.msg}, column {error.colno}: {found}).")

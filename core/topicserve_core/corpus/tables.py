@@ -60,10 +60,12 @@ def table_rows(rows: Iterable[Cells], header: Header, source: Source, unit: str)
         raise no_text_column(source, header.names, advice)
     names = header.names
     repeated = {name for name in names if name and names.count(name) > 1}
-    above = 0
+    above = empty = passed_over = 0
     for number, cells in rows:
-        if not any(map(str.strip, cells)) or number == header.number:
-            if above and number == header.number:
+        if not any(map(str.strip, cells)):
+            empty += number > header.number
+        elif number == header.number:
+            if above:
                 source.say(f"the header is {unit} {number}; what is above it is not read.")
         elif number < header.number:
             above += 1
@@ -73,4 +75,7 @@ def table_rows(rows: Iterable[Cells], header: Header, source: Source, unit: str)
             row: Row = dict.fromkeys(names, "") | dict(zip(names, cells, strict=False))
             for name in repeated:
                 row[name] = Repeated(c for n, c in zip(names, cells, strict=False) if n == name)
+            passed_over = empty  # Those after the last document put nothing out of step.
             yield f"{unit} {number}", row
+    if passed_over:
+        source.say(f"{passed_over:,} empty {unit}{'s' * (passed_over > 1)} passed over.")

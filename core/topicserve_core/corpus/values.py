@@ -3,6 +3,7 @@
 import ast
 import datetime
 import json
+import math
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -35,6 +36,7 @@ def as_text(value: Any) -> str:
     if not text.isascii():
         # JSON can spell half of a surrogate pair, as in a truncated post. UTF-8 cannot.
         text = unicodedata.normalize("NFC", text.encode(errors="replace").decode())
+        text = text.replace("\N{NO-BREAK SPACE}", " ")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return (text.replace("\0", " ") if "\0" in text else text).strip()
@@ -42,6 +44,8 @@ def as_text(value: Any) -> str:
 
 def _spell(value: Any) -> str:
     match value:
+        case _ if is_missing(value):
+            return ""
         case Repeated():
             raise ValueError("is the name of several columns. Rename all but one")
         case list() | tuple():
@@ -56,11 +60,15 @@ def _spell(value: Any) -> str:
             return value.decode()
         case _ if hasattr(value, "tolist"):  # NumPy's arrays and numbers.
             return as_text(value.tolist())
-        case _ if value is None or value != value:
-            return ""
         case datetime.date():
             return value.isoformat()
     return str(value)
+
+
+def is_missing(value: Any) -> bool:
+    """None, NaN, and the two that pandas adds."""
+    is_nan = isinstance(value, float) and math.isnan(value)
+    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
 
 
 def as_names(value: Any) -> list[str] | str:
