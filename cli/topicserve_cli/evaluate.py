@@ -16,7 +16,6 @@ from topicserve_cli.options import (
     StoreOption,
 )
 from topicserve_core.corpus import read_corpus
-from topicserve_core.errors import NotReady
 from topicserve_core.store.store import Store
 
 _TITLES = {
@@ -69,16 +68,12 @@ def evaluate(
     # Imported late, so that --help need not wait for spaCy.
     from topicserve_core.engine import Engine
     from topicserve_core.runtime import choose_device
-    from topicserve_trainer.coherence import TOP_WORDS, Reference
-    from topicserve_trainer.evaluate import evaluate as evaluate_model
+    from topicserve_trainer.coherence import Reference
+    from topicserve_trainer.evaluate import evaluate_version
 
     models = Store(store)
     manifest = models.manifest(model)
     engine = Engine.open(models, manifest.reference, choose_device(device)[0])
-    try:
-        trained_on = models.documents(manifest)
-    except NotReady:  # A copy of the store that is only for serving has none.
-        trained_on = []
     documents = list(read_corpus(corpus, reading, err.print))
     # The reading flags are about CORPUS, and the reference is another kind of file.
     plain = DEFAULT_READING.text_only()
@@ -86,38 +81,17 @@ def evaluate(
     names = ", ".join(map(str, corpus))
     with progress_bar() as progress:
         progress("Reading", 0.0)
-        result = evaluate_model(
-            engine,
-            documents,
-            Reference(texts) if reference else None,
-            min_confidence=min_confidence,
-            trained_on=trained_on,
-            progress=progress,
+        counts = Reference(texts) if reference else None
+        figures = evaluate_version(
+            models, manifest, engine, documents, counts, min_confidence, progress
         )
-    topics = zip(
-        manifest.topics, result.coherence.c_v_by_topic, result.coherence.npmi_by_topic, strict=True
-    )
-    report = {
-        "model": manifest.reference,
-        "corpus": names,
-        "reference": str(reference or names),
-        **result.figures(),
-        "topics": [
-            {
-                "id": topic.id,
-                "name": topic.name,
-                "c_v": c_v,
-                "npmi": npmi,
-                "words": [word for word, _ in topic.words[:TOP_WORDS]],
-            }
-            for topic, c_v, npmi in sorted(topics, key=lambda row: row[0].id)
-        ],
-    }
+    sources = {"corpus": names, "reference": str(reference or names)}
+    report = {"model": manifest.reference, **sources, **figures}
     if json:
         print(dumps(report, indent=2, ensure_ascii=False))
     else:
         _print_tables(report)
-    for warning in result.warnings:
+    for warning in report["warnings"]:
         err.print(f"Warning: {warning}")
 
 

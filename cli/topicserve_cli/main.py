@@ -1,10 +1,11 @@
 """The entry point. Each command is imported only when it runs, so that --help is quick."""
 
+import io
 import sys
 from importlib.metadata import version
 
-# Any other missing module belongs to the `cpu` and `gpu` extras.
-TRAIN_MODULES = {"torch", "onnx", "sklearn", "yaml"}
+from topicserve_cli.extras import advice_on_missing
+
 _COMMANDS = {
     "train": ("train:train", "Train a model on a corpus, and publish it to the store."),
     "infer": ("infer:infer", "Write the topics and label of each document in a file."),
@@ -17,19 +18,12 @@ _COMMANDS = {
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # In a pipe or a file, whatever the locale is.
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         _run()
     except ModuleNotFoundError as error:
-        module = (error.name or "").partition(".")[0]
-        trains = sys.argv[1:2] in (["train"], ["worker"])
-        extras = "cpu,train" if module in TRAIN_MODULES or trains else "cpu"
-        if sys.argv[1:2] == ["label"]:
-            extras = "cpu,label"
-        sys.exit(
-            f"This command needs {module}, which is not installed. In a clone of topicserve, run\n"
-            f'    pip install ".[{extras}]"\n'
-            "with gpu in place of cpu to serve on CUDA."
-        )
+        sys.exit(advice_on_missing(error.name or "", "".join(sys.argv[1:2])))
     except KeyboardInterrupt:
         sys.exit(130)
 
@@ -37,6 +31,7 @@ def main() -> None:
 def _run() -> None:
     from cyclopts import App, Parameter
 
+    from topicserve_cli.settings_file import apply_settings_file
     from topicserve_core.errors import TopicserveError
 
     app = App(
@@ -44,6 +39,7 @@ def _run() -> None:
         help="Topic models that follow your labels, authors and keywords, served over gRPC.",
         version=lambda: version("topicserve"),
         default_parameter=Parameter(negative=()),
+        config=apply_settings_file,
     )
     for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
         app.command(f"topicserve_cli.{target}", name=name, help=summary, sort_key=order)

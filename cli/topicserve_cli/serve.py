@@ -8,7 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from topicserve_cli.display import start_logging
-from topicserve_cli.main import TRAIN_MODULES
+from topicserve_cli.extras import TRAIN_MODULES
 from topicserve_cli.options import DEFAULT_STORE, DeviceOption, StoreOption
 from topicserve_cli.worker import JobsUrlOption, PriorityOption
 

@@ -4,8 +4,6 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from topicserve_cli.display import err, out, print_version, progress_bar
 from topicserve_cli.options import (
     DEFAULT_READING,
@@ -17,11 +15,11 @@ from topicserve_cli.options import (
 )
 from topicserve_core.corpus import read_corpus
 from topicserve_core.corpus.options import NONE
-from topicserve_core.errors import InvalidInput
 from topicserve_core.store.references import check_name
 from topicserve_core.store.store import Store
+from topicserve_trainer.flags import settings_of_flags
 from topicserve_trainer.seeds import read_seeds
-from topicserve_trainer.settings import Backbone, Kind, Preset, Temperature, TrainSettings
+from topicserve_trainer.settings import Backbone, Kind, Preset, Temperature
 
 
 def train(
@@ -31,6 +29,7 @@ def train(
     name: str,
     store: StoreOption = DEFAULT_STORE,
     seeds: Path | None = None,
+    settings: Path | None = None,
     model: Kind | None = None,
     backbone: Backbone = "dvae",
     embeddings: Path | None = None,
@@ -60,6 +59,8 @@ def train(
         The model's name. Training it again makes its next version, with the same topic ids.
     seeds
         A YAML file with a line for each topic, like `Sports: [football, world cup]`.
+    settings
+        A YAML file with a line for any of these flags, like `topics: 20`. Flags given here win.
     model
         fantom follows labels and authors; s2vntm follows seed keywords too. The default is s2vntm
         with --seeds, and otherwise fantom.
@@ -82,7 +83,7 @@ def train(
     ignore_labels
         Train as if the corpus had no labels.
     language
-        The code of a language that spaCy tokenizes by rules, such as de or ru.
+        The code of a language that spaCy tokenizes by rules, such as de or ru; or zh or ja.
     epochs
         The most passes over the corpus. Training stops sooner if it stops improving.
     learning_rate
@@ -95,27 +96,23 @@ def train(
         Keep no copy of the corpus in the store. The version then cannot be fine-tuned.
     """
     check_name(name)
-    try:
-        settings = TrainSettings(
-            kind=model or ("s2vntm" if seeds else "fantom"),
-            backbone=backbone,
-            embeddings=str(embeddings) if embeddings else None,
-            sentence_encoder=sentence_encoder,
-            preset=preset,
-            temperature=temperature,
-            topics=topics,
-            unlabelled_topics=unlabelled_topics,
-            ignore_labels=ignore_labels,
-            language=language,
-            epochs=epochs,
-            learning_rate=learning_rate,
-            random_seed=random_seed,
-            keep_documents=not keep_no_documents,
-        )
-    except ValidationError as error:
-        problem = error.errors()[0]
-        flag = str(problem["loc"][0]).replace("_", "-")
-        raise InvalidInput(f"--{flag} {problem['input']}: {problem['msg']}.") from None
+    chosen = settings_of_flags(
+        seeded=seeds is not None,
+        model=model,
+        backbone=backbone,
+        embeddings=embeddings,
+        sentence_encoder=sentence_encoder,
+        preset=preset,
+        temperature=temperature,
+        topics=topics,
+        unlabelled_topics=unlabelled_topics,
+        ignore_labels=ignore_labels,
+        language=language,
+        epochs=epochs,
+        learning_rate=learning_rate,
+        random_seed=random_seed,
+        keep_no_documents=keep_no_documents,
+    )
     seeded = read_seeds(seeds) if seeds else []
     if ignore_labels:
         reading = replace(reading, label_column=(NONE,))
@@ -129,7 +126,7 @@ def train(
             documents,
             name,
             Store(store, create=True),
-            settings,
+            chosen,
             seeded=seeded,
             promote=promote,
             device=device,
@@ -138,7 +135,7 @@ def train(
     print_version(trained.manifest)
     for warning in trained.warnings:
         err.print(f"Warning: {warning}")
-    if settings.keep_documents:
+    if chosen.keep_documents:
         out.print("The store keeps the documents, for fine-tuning. --keep-no-documents keeps none.")
     reference = trained.manifest.reference
     out.print(

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 
 import pytest
 
@@ -78,4 +79,4 @@ def test_a_missing_extra_prints_the_command_that_installs_it(tmp_path):
     env = os.environ | {"PYTHONPATH": str(tmp_path)}
     result = topicserve("train", SAMPLE, "--name", "m", cwd=tmp_path, env=env)
     assert result.returncode == 1
-    assert 'pip install ".[cpu,train]"' in result.stderr
+    assert re.search(r"pip install .*\[cpu,train\]", result.stderr)

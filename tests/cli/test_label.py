@@ -210,4 +210,4 @@ def test_without_the_extra_it_prints_how_to_install_it(tmp_path):
     arguments = ["label", "in.jsonl", "--labels", "a,b", "--output", tmp_path / "out.jsonl"]
     done = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True)
     assert done.returncode == 1
-    assert b'pip install ".[cpu,label]"' in done.stderr
+    assert b"pip install " in done.stderr and b"[cpu,label]" in done.stderr

@@ -7,10 +7,12 @@ from typing import Any
 
 from topicserve_core.corpus import Document
 from topicserve_core.engine import Engine
-from topicserve_core.errors import did_you_mean, near_matches, quoted
+from topicserve_core.errors import NotReady, did_you_mean, near_matches, quoted
+from topicserve_core.manifest import Manifest
 from topicserve_core.store.segments import StoredDocument
+from topicserve_core.store.store import Store
 from topicserve_trainer.author_ranking import AuthorRanking, measure_author_ranking
-from topicserve_trainer.coherence import Coherence, Reference
+from topicserve_trainer.coherence import TOP_WORDS, Coherence, Reference
 from topicserve_trainer.predictions import LabelQuality, judge, predict
 from topicserve_trainer.progress import Progress, silent
 from topicserve_trainer.split import text_digest
@@ -98,6 +100,44 @@ def evaluate(
             warnings.append("The model knows none of the corpus's authors, so none were ranked.")
     labelled = sum(bool(document.labels) for document in documents)
     return Evaluation(len(texts), labelled, seen, unknown, quality, coherence, ranking, warnings)
+
+
+def evaluate_version(
+    store: Store,
+    manifest: Manifest,
+    engine: Engine,
+    documents: Sequence[Document],
+    reference: Reference | None,
+    min_confidence: float,
+    progress: Progress = silent,
+) -> dict[str, Any]:
+    """Every figure of a stored version and of each of its topics, ready for JSON."""
+    try:
+        trained_on = store.documents(manifest)
+    except NotReady:  # A copy of the store that is only for serving has none.
+        trained_on = []
+    result = evaluate(
+        engine,
+        documents,
+        reference,
+        min_confidence=min_confidence,
+        trained_on=trained_on,
+        progress=progress,
+    )
+    scores = zip(
+        manifest.topics, result.coherence.c_v_by_topic, result.coherence.npmi_by_topic, strict=True
+    )
+    topics = [
+        {
+            "id": topic.id,
+            "name": topic.name,
+            "c_v": c_v,
+            "npmi": npmi,
+            "words": [word for word, _ in topic.words[:TOP_WORDS]],
+        }
+        for topic, c_v, npmi in sorted(scores, key=lambda row: row[0].id)
+    ]
+    return {"model": manifest.reference, **result.figures(), "topics": topics}
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -1,7 +1,10 @@
 """Reads a seeds file: YAML or JSON that maps each topic's name to its keywords."""
 
+import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -21,6 +24,17 @@ def read_seeds(path: Path) -> list[Topic]:
         if not isinstance(root, yaml.MappingNode) or not root.value:
             raise InvalidInput(f"{path} names no topics. Each line should be like `{_EXAMPLE}`.")
         return [_topic(name, key, value) for name, key, value in entries(root)]
+
+
+def seeds_of(groups: Mapping[str, Any]) -> list[Topic]:
+    """The same, from what such a file would hold."""
+    root = yaml.compose(json.dumps(dict(groups), default=list), yaml.BaseLoader)
+    if not root.value:
+        raise InvalidInput("seeds names no topics.")
+    try:
+        return [_topic(name, key, value) for name, key, value in entries(root)]
+    except Mistake as error:
+        raise InvalidInput(f"seeds: {error}", suggestions=error.suggestions) from None
 
 
 def _topic(name: str, key: yaml.Node, value: yaml.Node) -> Topic:

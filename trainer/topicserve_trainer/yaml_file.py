@@ -1,6 +1,6 @@
 """Reads a YAML or JSON file that people write, and says on which line a mistake is."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,7 +16,8 @@ class Mistake(Exception):
     """Raise it inside `yaml_file`, which adds the file's name."""
 
     def __init__(self, node: yaml.Node, message: str, suggestions: list[str] | None = None) -> None:
-        super().__init__(f"line {node.start_mark.line + 1}: {message}")
+        super().__init__(message)
+        self.line = node.start_mark.line + 1
         self.suggestions = suggestions or []
 
 
@@ -38,7 +39,8 @@ def yaml_file(path: Path) -> Iterator[yaml.Node | None]:
         problem = f"{error.problem}, {error.context}" if error.context else error.problem
         raise InvalidInput(f"{path}, line {line}: not YAML ({problem}). {QUOTE_ADVICE}") from None
     except Mistake as error:
-        raise InvalidInput(f"{path}, {error}", suggestions=error.suggestions) from None
+        message = f"{path}, line {error.line}: {error}"
+        raise InvalidInput(message, suggestions=error.suggestions) from None
 
 
 def text_of(node: yaml.ScalarNode) -> str:
@@ -47,11 +49,13 @@ def text_of(node: yaml.ScalarNode) -> str:
     return text
 
 
-def entries(mapping: yaml.MappingNode) -> Iterator[tuple[str, yaml.Node, yaml.Node]]:
-    """Each name, with the nodes of the name and of its value."""
+def entries(
+    mapping: yaml.MappingNode, spell: Callable[[str], str] = str
+) -> Iterator[tuple[str, yaml.Node, yaml.Node]]:
+    """Each name as `spell` writes it, with the nodes of the name and of its value."""
     lines: dict[str, int] = {}
     for key, value in mapping.value:
-        name = clean_name(text_of(key)) if isinstance(key, yaml.ScalarNode) else ""
+        name = spell(clean_name(text_of(key))) if isinstance(key, yaml.ScalarNode) else ""
         if not name:
             raise Mistake(key, "expected a name before the colon.")
         if name in lines:

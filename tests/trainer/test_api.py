@@ -1,0 +1,49 @@
+import pandas
+import pytest
+
+from tests.support import SAMPLE
+from topicserve_core.errors import InvalidInput
+from topicserve_trainer.api import load, train
+
+
+def test_a_dataframe_and_seeds_train_the_next_version(store):
+    frame = pandas.read_json(SAMPLE, lines=True).rename(columns={"text": "msg"})
+    seeds = {"Sports": ("football", "zzyzx"), "Food": {"keywords": {"recipe"}, "banned": "town"}}
+    options = {"store": store.objects.root, "text_column": "msg", "device": "cpu", "epochs": 3}
+    with pytest.warns(UserWarning, match="zzyzx"):
+        model = train(frame, "news", seeds=seeds, **options)
+    assert (model.reference, model.manifest.kind, model.live) == ("news@2", "s2vntm", False)
+    assert model.manifest.author_count == 24
+    assert {t.name: t.banned_keywords for t in model.topics}["Food"] == ("town",)
+    model.promote()
+    assert model.live
+
+
+def test_infer_gives_a_row_for_each_document(trained_store):
+    model = load("news", store=trained_store)
+    frame = pandas.DataFrame({"id": ["007", "8"], "text": ["A hockey match", None]})
+    rows = model.infer(frame, top_k=None)
+    assert [(row["id"], row["label"]) for row in rows] == [("007", "Sports"), ("8", None)]
+    assert len(rows[0]["topics"]) == len(model.topics)
+    assert model.infer(["A hockey match"])[0]["confidence"] == pytest.approx(rows[0]["confidence"])
+
+
+def test_evaluate_warns_of_documents_that_training_saw(trained_store):
+    with pytest.warns(UserWarning, match="was trained on"):
+        figures = load("news", store=trained_store).evaluate(SAMPLE)
+    assert figures["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"topcs": 3}, "no option 'topcs'. Did you mean 'topics'"),
+        ({"topics": 1}, "topics 1"),
+        ({"model": "lda"}, "model lda"),
+        ({"seeds": {"A": []}}, "seeds: 'A' has no keywords"),
+        ({"seeds": {}}, "seeds names no topics"),
+    ],
+)
+def test_a_bad_option_is_named(tmp_path, options, message):
+    with pytest.raises(InvalidInput, match=message):
+        train(["a"], "m", store=tmp_path, **options)
