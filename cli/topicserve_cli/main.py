@@ -10,6 +10,7 @@ _COMMANDS = {
     "train": ("train:train", "Train a model on a corpus, and publish it to the store."),
     "infer": ("infer:infer", "Write the topics and label of each document in a file."),
     "evaluate": ("evaluate:evaluate", "Score a model's labels, topics and author ranking."),
+    "report": ("report:report", "Write an HTML page that shows what a model learned."),
     "label": ("label:label", "Label documents with a zero-shot language model."),
     "serve": ("serve:serve", "Serve the store's models over gRPC."),
     "worker": ("worker:worker", "Run fine-tune jobs."),

@@ -13,9 +13,14 @@ def is_right(scores: Floats, truth: Mask) -> Mask:
     return right
 
 
+def confidence_bins(confidence: Floats) -> Ints:
+    """Which of 15 bins of equal width each falls in."""
+    return np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
+
+
 def calibration_error(confidence: Floats, right: Mask) -> float:
-    """The expected gap between confidence and accuracy, over 15 bins of equal width."""
-    bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
+    """The expected gap between confidence and accuracy, over the bins."""
+    bins = confidence_bins(confidence)
     return float(np.abs(np.bincount(bins, right - confidence)).sum() / len(right))
 
 

@@ -1,0 +1,1 @@
+"""One HTML page that shows what a version learned. Each module works out one of its sections."""

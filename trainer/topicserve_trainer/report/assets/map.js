@@ -1,0 +1,86 @@
+// The map. Names are drawn where there is room, so zooming in shows more of them.
+
+const MARKS = {
+  word: { symbol: "circle", size: 6, opacity: 0.55, font: { size: 11.5, weight: 400, style: "normal" } },
+  author: { symbol: "star", size: 11, opacity: 0.9, font: { size: 11.5, weight: 400, style: "italic" } },
+  topic: { symbol: "triangle-up", size: 15, opacity: 1, font: { size: 13, weight: 700, style: "normal" } },
+};
+const SIDES = { "top center": [0, -1], "middle right": [1, 0], "middle left": [-1, 0], "bottom center": [0, 1] };
+const LONGEST_NAME = 190;
+
+const overlap = (a, b) => Math.abs(a.x - b.x) < (a.w + b.w) / 2 && Math.abs(a.y - b.y) < (a.h + b.h) / 2;
+
+// Gives each point, in order, the first side on which its name covers nothing.
+function placeNames(points, [x0, x1], [y0, y1], width, height) {
+  const spots = points
+    .map((point) => ({
+      point,
+      x: ((point.x - x0) / (x1 - x0)) * width,
+      y: ((y1 - point.y) / (y1 - y0)) * height,
+      w: MARKS[point.kind].size * 0.7,
+      h: MARKS[point.kind].size * 0.7,
+    }))
+    .filter(({ x, y }) => x > 0 && x < width && y > 0 && y < height);
+  const names = [];
+  const placed = new Map();
+  for (const { point, x, y } of spots) {
+    const { size, font } = MARKS[point.kind];
+    const css = `${font.style} ${font.weight} ${font.size}px`;
+    const text = shorten(point.name, LONGEST_NAME, css);
+    const [w, h] = [textWidth(text, css) + 6, font.size + 3];
+    // A topic's name may cover a word's or an author's mark.
+    const marks = spots.filter((s) => s.point !== point && (point.kind !== "topic" || s.point.kind === "topic"));
+    for (const [side, [dx, dy]] of Object.entries(SIDES)) {
+      const box = { x: x + (dx * (w + size + 2)) / 2, y: y + (dy * (h + size + 2)) / 2, w, h };
+      const inside = box.x > w / 2 && box.x < width - w / 2 && box.y > h / 2 && box.y < height - h / 2;
+      if (inside && !names.some((b) => overlap(box, b)) && !marks.some((b) => overlap(box, b))) {
+        names.push(box);
+        placed.set(point, { side, text: literal(text) });
+        break;
+      }
+    }
+  }
+  return placed;
+}
+
+async function drawMap(element, points) {
+  const groups = Object.keys(MARKS).map((kind) => points.filter((point) => point.kind === kind));
+  const traces = Object.entries(MARKS).map(([kind, { font, ...marker }], n) => {
+    const color = groups[n].map((point) => data.topics[point.topic].colour);
+    return {
+      mode: "markers+text",
+      x: groups[n].map((point) => point.x),
+      y: groups[n].map((point) => point.y),
+      marker: { ...marker, color, line: { color: "#fff", width: kind === "word" ? 0 : 1 } },
+      textfont: kind === "topic" ? { ...font, color: INK, shadow: "0 0 3px #fff, 0 0 3px #fff" } : { ...font, color },
+      hoverinfo: "text",
+      hovertext: groups[n].map(
+        ({ name, topic }) =>
+          `<b>${hoverName(name)}</b><br>` +
+          (kind === "topic" ? `topic ${topic}` : `${kind} of ${hoverName(data.topics[topic].name)}`),
+      ),
+    };
+  });
+  const extent = (key, margin) => {
+    const values = points.map((point) => point[key]);
+    const [least, most] = [Math.min(...values), Math.max(...values)];
+    return { visible: false, range: [least - (most - least) * margin, most + (most - least) * margin] };
+  };
+  await plot(element, traces, {
+    height: Math.min(900, 480 + points.length / 2),
+    margin: { l: 0, r: 0, t: 0, b: 0 },
+    xaxis: extent("x", 0.08),
+    yaxis: extent("y", 0.07),
+  });
+
+  const name = () => {
+    const { xaxis, yaxis } = element.layout;
+    const placed = placeNames(points, xaxis.range, yaxis.range, element.clientWidth, element.clientHeight);
+    return Plotly.restyle(element, {
+      text: groups.map((group) => group.map((point) => placed.get(point)?.text ?? "")),
+      textposition: groups.map((group) => group.map((point) => placed.get(point)?.side ?? "top center")),
+    });
+  };
+  element.on("plotly_relayout", name);
+  await name();
+}

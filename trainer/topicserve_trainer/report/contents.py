@@ -1,0 +1,89 @@
+"""Gathers what a report says. Needs no torch."""
+
+from dataclasses import dataclass
+
+from topicserve_core.engine import Engine
+from topicserve_core.errors import NotReady
+from topicserve_core.manifest import Manifest
+from topicserve_core.runtime import Device
+from topicserve_core.store.store import Store
+from topicserve_trainer.fantom.space import SharedSpace
+from topicserve_trainer.predictions import predict
+from topicserve_trainer.progress import Progress, between, silent
+from topicserve_trainer.report.authors import AuthorMatrix, author_matrix
+from topicserve_trainer.report.changes import Changes, changes_from_parent
+from topicserve_trainer.report.keywords import Uptake, keyword_uptake
+from topicserve_trainer.report.labels import LabelCheck, check_labels
+from topicserve_trainer.report.sample import Sample, affordable
+from topicserve_trainer.report.topic_map import TopicMap, topic_map
+from topicserve_trainer.report.topics import TopicCard, topic_cards
+
+
+@dataclass(frozen=True)
+class Report:
+    """A section that does not apply is None or empty."""
+
+    manifest: Manifest
+    # "live", "candidate" or nothing.
+    alias: str
+    # How many of the stored documents were scored; 0 if the store has none.
+    scored_documents: int
+    cards: list[TopicCard]
+    map: TopicMap
+    labels: LabelCheck | None
+    authors: AuthorMatrix | None
+    keywords: dict[int, list[Uptake]]
+    changes: Changes | None
+    warnings: list[str]
+
+    @property
+    def has_text(self) -> bool:
+        return any(document.excerpt for card in self.cards for document in card.documents)
+
+
+def gather(
+    store: Store,
+    model: str,
+    *,
+    include_text: bool = False,
+    device: Device = "cpu",
+    progress: Progress = silent,
+) -> Report:
+    """Of news, news@3 or news@candidate. It holds no document's text without `include_text`."""
+    progress("Loading the model", 0.0)
+    manifest = store.manifest(model)
+    bundle = store.bundle(manifest)
+    engine = Engine(manifest, bundle, device)
+    cause = f"{manifest.reference} keeps no documents."
+    try:
+        documents = store.documents(manifest)
+    except NotReady as error:  # A copy of the store that is only for serving has none.
+        documents, cause = [], str(error)
+    warnings = []
+    if not documents:
+        warnings.append(f"{cause} The report leaves out what needs their text or labels.")
+
+    scored = affordable(engine, documents)
+    sample = Sample.score(engine, scored, between(progress, 0.1, 0.6)) if scored else None
+    held_out = affordable(engine, [document for document in documents if document.held_out])
+    predictions = predict(engine, [document.text for document in held_out])
+
+    progress("Describing the topics", 0.65)
+    known = sample or (Sample.of_author_index(engine) if manifest.author_count else None)
+    cards = topic_cards(engine, known, include_text=include_text)
+    changes = changes_from_parent(store, manifest, held_out, predictions, device)
+
+    progress("Drawing the map", 0.8)
+    aliases = store.aliases(manifest.model)
+    return Report(
+        manifest=manifest,
+        alias={aliases.candidate: "candidate", aliases.live: "live"}.get(manifest.version, ""),
+        scored_documents=len(scored),
+        cards=cards,
+        map=topic_map(engine, cards, SharedSpace.read(bundle.path)),
+        labels=check_labels(predictions, held_out),
+        authors=author_matrix(engine, cards),
+        keywords=keyword_uptake(engine, sample),
+        changes=changes,
+        warnings=warnings,
+    )

@@ -1,0 +1,56 @@
+"""The documents that a report looks at, as the engine reads them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_array
+
+from topicserve_core.arrays import Floats
+from topicserve_core.corpus import Document
+from topicserve_core.engine import Engine
+from topicserve_trainer.progress import Progress
+
+_MOST_DOCUMENTS = 50_000
+# A sentence encoder takes a hundred times as long over each.
+_MOST_AS_SENTENCES = 1_000
+_BATCH_SIZE = 500
+
+
+def affordable(engine: Engine, documents: Sequence[Document]) -> list[Document]:
+    """All of them, or a repeatable random choice if scoring them all would take long."""
+    limit = _MOST_AS_SENTENCES if engine.is_slow else _MOST_DOCUMENTS
+    rows = np.random.default_rng(0).permutation(len(documents))[:limit]
+    return [documents[row] for row in np.sort(rows).tolist()]
+
+
+@dataclass(frozen=True)
+class Sample:
+    documents: Sequence[Document]
+    weights: Floats  # [documents, topics]
+    terms: csr_array  # [documents, terms]
+
+    @classmethod
+    def score(cls, engine: Engine, documents: Sequence[Document], progress: Progress) -> Self:
+        """Documents with no known word are left out."""
+        read: list[Document] = []
+        weights, terms = [], []
+        for start in range(0, len(documents), _BATCH_SIZE):
+            progress("Scoring the documents", start / len(documents))
+            batch = documents[start : start + _BATCH_SIZE]
+            scores = engine.score([document.text for document in batch])
+            known = scores.known_word_share > 0
+            read += compress(batch, known)
+            weights.append(scores.topics[known].astype(np.float32))
+            terms.append(scores.features.matrix(len(engine.analyzer.vocabulary))[known])
+        return cls(read, np.concatenate(weights), sparse.vstack(terms, format="csr"))
+
+    @classmethod
+    def of_author_index(cls, engine: Engine) -> Self:
+        """Where the store keeps no texts, the index still has ids, topics and terms."""
+        tables = engine.authors.tables
+        ids = map(tables.document_ids.__getitem__, range(len(tables.document_topics)))
+        return cls([Document(id, "") for id in ids], tables.document_topics, tables.document_terms)
