@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.distributions import Dirichlet, kl_divergence
 
+from topicserve_core.analysis.analyzer import Analyzer
 from topicserve_core.analysis.tokenizer import Tokenizer, TokenizerRules
 from topicserve_core.authors.names import author_id
 from topicserve_core.engine import Engine
@@ -46,7 +47,9 @@ def dataset(sample):
 
 def fine_tuned(store, manifest, documents, topics, folder):
     saved = store.checkpoint(manifest)
-    parent = Checkpoint.read(saved.path, manifest.topics)
+    parent = Checkpoint.read(
+        saved.path, manifest.topics, Analyzer.load(store.bundle(manifest).path)
+    )
     settings = TrainSettings(**manifest.settings)
     build = build_draft(
         documents, topics, settings, folder, device=CPU, progress=silent, parent=parent
@@ -85,6 +88,8 @@ def test_each_loss_reaches_its_parameters(dataset, backbone, preset):
         "kl": {by_topic},
         "labels": {by_label},
     }
+    if preset == "default":
+        expected["division"] = {by_topic}
     if backbone == "ecrtm":
         expected["clustering"] = {"topic_vectors", "word_vectors"}
     if backbone == "scholar":

@@ -13,13 +13,14 @@ from scipy.sparse import csr_array
 from topicserve_core.analysis.analyzer import Analyzer
 from topicserve_core.analysis.tokenizer import Tokenizer
 from topicserve_core.analysis.vocabulary import UNKNOWN, Features
-from topicserve_core.arrays import Mask, read_arrays, write_arrays
+from topicserve_core.arrays import Floats, Mask, read_arrays, write_arrays
 from topicserve_core.manifest import Topic
 from topicserve_core.record import Record
 from topicserve_core.store.segments import StoredDocument
 from topicserve_trainer.keywords import keyword_forms
 from topicserve_trainer.terms import TermSettings, build_analyzer
-from topicserve_trainer.tokenized import tokenize
+from topicserve_trainer.tokenized import select, tokenize
+from topicserve_trainer.topic_words import context_variety
 
 _ARRAYS_FILE = "corpus.safetensors"
 _CHUNKS_FILE = "chunks.json"
@@ -42,6 +43,8 @@ class AnalysedCorpus:
     counts: csr_array
     # The documents that have a known word.
     usable: Mask
+    # [words]: see context_variety.
+    variety: Floats
     # Each distinct chunk with its words, as JSON: only a new analysis reads it.
     chunks: bytes
     source: _Source
@@ -53,6 +56,7 @@ class AnalysedCorpus:
             **Features.of(self.features)._asdict(),
             "counts": counts.astype(np.min_scalar_type(int(counts.max(initial=0)))),
             "usable": self.usable,
+            "variety": self.variety,
         }
         write_arrays(folder / _ARRAYS_FILE, arrays)
         (folder / _CHUNKS_FILE).write_bytes(self.chunks)
@@ -69,7 +73,7 @@ class AnalysedCorpus:
         )
         source = _Source.model_validate_json((folder / _SOURCE_FILE).read_bytes())
         chunks = (folder / _CHUNKS_FILE).read_bytes()
-        return cls(analyzer, features, counts, arrays["usable"], chunks, source)
+        return cls(analyzer, features, counts, arrays["usable"], arrays["variety"], chunks, source)
 
     def keyword_terms(self, keywords: Sequence[str]) -> dict[str, list[int]]:
         """Each keyword, to the term ids of its forms that occur."""
@@ -124,8 +128,9 @@ def analyse(
         for found in (vocabulary.features(sequences), vocabulary.counts(sequences))
     )
     usable = vocabulary.known_share(sequences) > 0
+    variety = context_variety(select(sequences, np.flatnonzero(~held_out)), len(vocabulary.words))
     chunks = _CHUNKS.dump_json(corpus.chunks)
-    return AnalysedCorpus(analyzer, features, counts, usable, chunks, source)
+    return AnalysedCorpus(analyzer, features, counts, usable, variety, chunks, source)
 
 
 def _forms(

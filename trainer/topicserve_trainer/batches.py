@@ -1,16 +1,17 @@
-"""Batches of documents, kept sparse on the training device."""
+"""Batches of documents, cut from sparse matrices that stay on the training device."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import Self
 
 import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from topicserve_core.arrays import Array, Ints
+from topicserve_core.arrays import Ints
 from topicserve_trainer.dataset import Dataset
 
 
@@ -18,11 +19,15 @@ class SparseRows:
     """A CSR matrix as tensors. Entry i is `values[i]` at (`rows[i]`, `columns[i]`)."""
 
     def __init__(self, matrix: csr_array, device: torch.device) -> None:
-        self.matrix = matrix
-        self.device = device
         self.values = torch.as_tensor(matrix.data, dtype=torch.float32, device=device)
-        self.columns = self._indexes(matrix.indices)
-        self.offsets = self._indexes(matrix.indptr)
+        self.columns = torch.as_tensor(matrix.indices, dtype=torch.int32, device=device)
+        self.offsets = torch.as_tensor(matrix.indptr, dtype=torch.int64, device=device)
+
+    @classmethod
+    def _of(cls, values: Tensor, columns: Tensor, offsets: Tensor) -> Self:
+        rows = cls.__new__(cls)
+        rows.values, rows.columns, rows.offsets = values, columns, offsets
+        return rows
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -31,7 +36,7 @@ class SparseRows:
         return torch.nn.functional.embedding_bag(
             self.columns,
             dense,
-            self.offsets,
+            self.offsets.int(),
             mode="sum",
             per_sample_weights=self.values,
             include_last_offset=True,
@@ -39,31 +44,55 @@ class SparseRows:
 
     @cached_property
     def rows(self) -> Tensor:
-        return self._indexes(np.arange(len(self)).repeat(np.diff(self.matrix.indptr)))
+        return torch.repeat_interleave(self.offsets.diff(), output_size=len(self.values))
 
     @cached_property
-    def transposed(self) -> tuple[Tensor, "SparseRows"]:
+    def transposed(self) -> tuple[Tensor, Self]:
         """The columns that have entries, and those columns as rows."""
-        by_column = self.matrix.tocsc()
-        used = np.flatnonzero(by_column.indptr[1:] != by_column.indptr[:-1])
-        offsets = np.append(by_column.indptr[used], by_column.nnz)
-        matrix = csr_array((by_column.data, by_column.indices, offsets), (len(used), len(self)))
-        return self._indexes(used), SparseRows(matrix, self.device)
+        columns, order = self.columns.sort(stable=True)
+        used, sizes = columns.unique_consecutive(return_counts=True)  # type: ignore[no-untyped-call]
+        values, rows = self.values.index_select(0, order), self.rows.index_select(0, order)
+        return used.long(), self._of(values, rows.int(), _offsets(sizes))
+
+    def take(self, rows: Tensor) -> Self:
+        starts = self.offsets[rows]
+        sizes = self.offsets[rows + 1] - starts
+        offsets = _offsets(sizes)
+        entries = (starts - offsets[:-1]).repeat_interleave(sizes)
+        entries += torch.arange(len(entries), device=entries.device)
+        return self._with_entries(entries, offsets)
+
+    def dropout(self, share: float, generator: torch.Generator) -> Self:
+        """Without a random `share` of the entries, and with the rest raised to make up for them."""
+        draws = torch.rand(len(self.values), generator=generator, device=self.values.device)
+        entries = (draws >= share).nonzero()[:, 0]
+        kept = self._with_entries(entries, torch.searchsorted(entries, self.offsets))
+        kept.values /= 1 - share
+        return kept
+
+    def with_values(self, values: Tensor) -> Self:
+        return self._of(values, self.columns, self.offsets)
 
     def row_sums(self, entries: Tensor) -> Tensor:
         """Sum one number for each entry into one for each row."""
         return entries.new_zeros(len(self)).index_add(0, self.rows, entries)
 
-    def _indexes(self, array: Array) -> Tensor:
-        return torch.as_tensor(array, dtype=torch.int64, device=self.device)
+    def _with_entries(self, entries: Tensor, offsets: Tensor) -> Self:
+        values, columns = (part.index_select(0, entries) for part in (self.values, self.columns))
+        return self._of(values, columns, offsets)
+
+
+def _offsets(sizes: Tensor) -> Tensor:
+    return torch.nn.functional.pad(sizes.cumsum(0), (1, 0))
 
 
 @dataclass(frozen=True)
 class Batch:
     # The documents' row numbers in the dataset.
     rows: Tensor
-    # [documents, table rows]: the encoder's input.
+    # [documents, table rows]: the encoder's input, with and without term dropout.
     inputs: SparseRows
+    whole_inputs: SparseRows
     counts: SparseRows
     authors: SparseRows
     # [documents, labels]; all false where a document has no label.
@@ -71,33 +100,45 @@ class Batch:
 
 
 class Batcher:
+    """Copies the dataset to the device once. After that, only row numbers travel."""
+
     def __init__(self, dataset: Dataset, device: torch.device, random_seed: int) -> None:
         self._dataset = dataset
         self._device = device
         self._random = np.random.default_rng(random_seed)
-        self._inputs = dataset.features @ dataset.term_rows
+        self._generator = torch.Generator(device).manual_seed(random_seed)
+        self._inputs = SparseRows(dataset.features @ dataset.term_rows, device)
+        self._counts = SparseRows(dataset.counts, device)
+        self._authors = SparseRows(dataset.authors, device)
+        self._labels = torch.as_tensor(dataset.labels.astype(bool).toarray(), device=device)
 
     def batch(self, rows: Ints, term_dropout: float = 0.0) -> Batch:
-        inputs = self._inputs[rows]
-        if term_dropout:
-            kept = self._random.random(inputs.nnz, np.float32) >= term_dropout
-            inputs.data *= kept / np.float32(1 - term_dropout)
-            inputs.eliminate_zeros()
+        chosen = torch.as_tensor(rows, dtype=torch.int64, device=self._device)
+        inputs = self._inputs.take(chosen)
         return Batch(
-            rows=torch.as_tensor(rows, device=self._device),
-            inputs=SparseRows(inputs, self._device),
-            counts=SparseRows(self._dataset.counts[rows], self._device),
-            authors=SparseRows(self._dataset.authors[rows], self._device),
-            labels=torch.as_tensor(self._dataset.labels[rows].toarray() > 0, device=self._device),
+            rows=chosen,
+            inputs=inputs.dropout(term_dropout, self._generator) if term_dropout else inputs,
+            whole_inputs=inputs,
+            counts=self._counts.take(chosen),
+            authors=self._authors.take(chosen),
+            labels=self._labels[chosen],
         )
 
-    def training_rows(self, batch_size: int) -> Iterator[Ints]:
-        """Endless batches, all full. Corrections come round far more often than the rest."""
+    def training_rows(self, batch_size: int, labelled_share: float = 0.0) -> Iterator[Ints]:
+        """Endless batches, all full. Corrections come round far more often than the rest.
+
+        So do labelled documents, where they are less than `labelled_share` of the corpus.
+        """
         training, corrections = self._dataset.training, self._dataset.corrections
-        ordinary, corrected = self._shuffled(training), self._shuffled(corrections)
-        extra = min(len(corrections), batch_size // 4)
+        labelled = training[np.diff(self._dataset.labels.indptr)[training] > 0]
+        lacking = max(round(batch_size * (labelled_share - len(labelled) / len(training))), 0)
+        streams = [
+            (self._shuffled(training), batch_size),
+            (self._shuffled(labelled), min(len(labelled), lacking)),
+            (self._shuffled(corrections), min(len(corrections), batch_size // 4)),
+        ]
         while True:
-            yield np.array([*islice(ordinary, batch_size), *islice(corrected, extra)])
+            yield np.array([row for rows, count in streams for row in islice(rows, count)])
 
     def _shuffled(self, rows: Ints) -> Iterator[int]:
         while len(rows):

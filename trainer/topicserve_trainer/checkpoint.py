@@ -76,11 +76,11 @@ class Checkpoint:
 def _axis_names(dataset: Dataset) -> dict[Axis, list[str]]:
     dimensions = range(dataset.sentences.encoder.dimensions if dataset.sentences else 0)
     return {
-        # No term starts with a space, and no stem does.
+        # The spaces tell the kinds apart: a term has none, a stem one and a 4-gram two.
         "table_rows": [
             *dataset.vocabulary.terms,
-            *(f" {stem}" for stem in dataset.stems),
-            *(f"  {n}" for n in dimensions),
+            *(f" {name}" for name in dataset.shared_rows),
+            *(f"   {n}" for n in dimensions),
         ],
         "topic_words": dataset.topic_word_texts(),
         "authors": dataset.author_ids,

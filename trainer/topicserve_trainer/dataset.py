@@ -26,6 +26,8 @@ from topicserve_trainer.topic_words import choose_topic_words, readable_terms
 _DECODED_AUTHORS = 4_000
 # A corpus is multi-label if more than this share of its labelled documents have several labels.
 _MULTI_LABEL_SHARE = 0.02
+# Character 4-grams help up to this many words. With twice as many, they only cost time.
+_FEW_WORDS = 5_000
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,9 @@ class Dataset:
     corpus: AnalysedCorpus
     # [documents, terms]: what the served encoder reads.
     features: csr_array
-    # [terms, table rows]: each term's own row, and the row of its stem.
+    # [terms, table rows]: each term's own row, and the rows of its stem and 4-grams.
     term_rows: csr_array
-    stems: list[str]
+    shared_rows: list[str]
     readable: Mask
     # Each keyword and banned word of the topics, to the term ids of its forms that occur.
     keyword_terms: dict[str, list[int]]
@@ -112,7 +114,7 @@ def build_dataset(
         settings,
         [term for terms in keyword_terms.values() for term in terms],
     )
-    stems, term_rows = _share_stems(vocabulary, tokenizer.rules.language, settings.stem_weight)
+    shared_rows, term_rows = _share_rows(vocabulary, tokenizer.rules.language, settings)
     author_ids, authors = _authors(documents)
     return Dataset(
         documents=documents,
@@ -124,7 +126,7 @@ def build_dataset(
         corpus=corpus,
         features=corpus.features,
         term_rows=term_rows,
-        stems=stems,
+        shared_rows=shared_rows,
         readable=readable,
         keyword_terms=keyword_terms,
         topic_words=topic_words,
@@ -153,14 +155,26 @@ def _authors(documents: Sequence[StoredDocument]) -> tuple[list[str], csr_array]
     return ids, csr_array(sparse.diags_array(shares) @ indicator(rows, ids))
 
 
-def _share_stems(
-    vocabulary: Vocabulary, language: str, weight: float
+def _share_rows(
+    vocabulary: Vocabulary, language: str, settings: TermSettings
 ) -> tuple[list[str], csr_array]:
-    own = sparse.eye_array(len(vocabulary), dtype=np.float32, format="csr")
-    if not weight:
-        return [], own
-    word_stems = stem_words(vocabulary.words, language)
-    stems = list(dict.fromkeys(word_stems))
-    shared = indicator([[stem] for stem in word_stems], stems) * np.float32(weight)
-    shared.resize(len(vocabulary), len(stems))
-    return stems, sparse.hstack([own, shared], format="csr")
+    """Rows that words share, so that what one form of a word learns reaches the others."""
+    words = vocabulary.words
+    names: list[str] = []
+    blocks = [sparse.eye_array(len(vocabulary), dtype=np.float32, format="csr")]
+
+    def share(parts: list[list[str]], weight: float) -> None:
+        distinct = list(dict.fromkeys(part for own in parts for part in own))
+        block = indicator(parts, distinct)
+        sizes = np.diff(block.indptr)
+        block.data *= weight / np.sqrt(sizes.repeat(sizes))
+        block.resize(len(vocabulary), len(distinct))
+        names.extend(distinct)
+        blocks.append(block)
+
+    if settings.stem_weight:
+        share([[stem] for stem in stem_words(words, language)], settings.stem_weight)
+    # It fades gradually, so that a fine-tune that adds words never loses these rows all at once.
+    if weight := settings.gram_weight * float(np.clip(2 - len(words) / _FEW_WORDS, 0, 1)):
+        share([[" " + f"<{w}>"[i : i + 4] for i in range(len(w) - 1)] for w in words], weight)
+    return names, sparse.hstack(blocks, format="csr")

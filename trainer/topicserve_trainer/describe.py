@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from topicserve_core.arrays import Floats
 from topicserve_core.manifest import Topic
@@ -13,33 +14,51 @@ _KEPT_WORDS = 50
 _NAMING_WORDS = 3
 # Words rank by log p(word | topic) - emphasis * log p(word), as in LDAvis (Sievert and Shirley,
 # 2014). Probability alone gives the corpus's filler words, and lift alone gives rare junk.
-_WORD_EMPHASIS = 0.6
+_WORD_EMPHASIS = 0.5
+# The weights of the log of a word's context variety, and of its NPMI with the topic's best words.
+_VARIETY_WEIGHT, _COHESION_WEIGHT = 2.0, 3.0
+_LEAST_VARIETY = 0.3
+_BEST_WORDS = 10
+_COUNTED_DOCUMENTS = 12_000
 
 
 def describe_topics(dataset: Dataset, word_log_probs: Floats, weights: Floats) -> list[Topic]:
     """word_log_probs: [topics, topic words]; weights: [training documents, topics]"""
-    words = dataset.topic_word_texts()
-    totals = dataset.counts[dataset.training].sum(axis=0) + 1
-    background = np.log(totals / totals.sum())
-
-    def as_terms(keywords: Sequence[str]) -> set[str]:
-        return {dataset.vocabulary.term(t) for k in keywords for t in dataset.keyword_terms[k]}
-
-    def best(log_probs: Floats, skip: set[str]) -> tuple[tuple[str, float], ...]:
-        order = np.argsort(_WORD_EMPHASIS * background - log_probs)[: _KEPT_WORDS + len(skip)]
-        found = [(words[i], float(f"{np.exp(log_probs[i]):.4g}")) for i in order]
-        return tuple(item for item in found if item[0] not in skip)[:_KEPT_WORDS]
-
+    words, word_ids = dataset.topic_word_texts(), dataset.vocabulary.word_ids
+    variety = np.log(np.maximum(dataset.corpus.variety, _LEAST_VARIETY)).tolist()
     shares, suggestions = weights.mean(axis=0), suggest_keywords(dataset, weights.argmax(axis=1))
+    relevance = word_log_probs - _WORD_EMPHASIS * np.log(shares @ np.exp(word_log_probs) + 1e-12)
+    relevance += [_VARIETY_WEIGHT * min(variety[word_ids[p]] for p in w.split(" ")) for w in words]
+    counted = dataset.training[:: len(dataset.training) // _COUNTED_DOCUMENTS + 1]
+    holders = dataset.counts[counted].sign().T.tocsr()
+
     described = []
     for number, topic in enumerate(dataset.topics):
+        banned = [term for word in topic.banned_keywords for term in dataset.keyword_terms[word]]
+        order = np.argsort(-relevance[number], kind="stable")
+        order = order[~np.isin(dataset.topic_words[order], banned)][:_KEPT_WORDS]
+        scores = relevance[number, order] + _COHESION_WEIGHT * _cohesion(holders[order])
+        order = order[np.argsort(-scores, kind="stable")]
         found = {
             "share": float(shares[number]),
-            "words": best(word_log_probs[number], as_terms(topic.banned_keywords)),
+            "words": tuple(
+                (words[i], float(f"{np.exp(word_log_probs[number, i]):.4g}")) for i in order
+            ),
             "suggestions": suggestions[number],
         }
         described.append(topic.model_copy(update=found))
     return described
+
+
+def _cohesion(holders: csr_array) -> Floats:
+    """Each word's mean NPMI with the first few. holders: [words, documents], 1 or 0."""
+    total = holders.shape[1] + 1
+    alone = (holders.sum(axis=1) + 0.1) / total
+    together = ((holders @ holders[:_BEST_WORDS].T).toarray() + 0.1) / total
+    npmi = np.log(together / np.outer(alone, alone[:_BEST_WORDS])) / -np.log(together)
+    others = ~np.eye(*npmi.shape, dtype=bool)
+    cohesion: Floats = (npmi * others).sum(axis=1) / np.maximum(others.sum(axis=1), 1)
+    return cohesion
 
 
 def name_topics(topics: Sequence[Topic]) -> list[Topic]:

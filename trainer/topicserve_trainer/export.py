@@ -27,7 +27,7 @@ _TOLERANCE = 1e-4
 @torch.no_grad()
 def export_encoder(encoder: TermEncoder, dataset: Dataset, folder: Path) -> None:
     tables = encoder.term_tables()
-    # Each stem's row is folded into the rows of its words.
+    # Each shared row is folded into the rows of its words.
     table = dataset.term_rows @ torch.cat([t.weight for t in tables], dim=1).numpy(force=True)
     graph = Graph()
     rows = graph.op("Gather", table, TERM_IDS)

@@ -46,7 +46,7 @@ def fit(
     batcher = Batcher(dataset, device, model.settings.random_seed)
     batches = (
         batcher.batch(rows, schedule.term_dropout)
-        for rows in batcher.training_rows(schedule.batch_size)
+        for rows in batcher.training_rows(schedule.batch_size, schedule.labelled_share)
     )
     held_out = batcher.batch(dataset.held_out[:_VALIDATED_DOCUMENTS])
     stopping = _EarlyStopping(model, schedule.patience, len(held_out.rows))

@@ -29,6 +29,8 @@ class Schedule:
     table_learning_rate: float | None = None
     table_damping: float = 2.0
     term_dropout: float = 0.0
+    # Where labelled documents are fewer than this share, each batch gets more of them.
+    labelled_share: float = 0.0
     # "decay" holds the rates for half of the steps and then lowers them to zero.
     shape: Literal["constant", "decay", "one_cycle"] = "decay"
     validations: int = 12

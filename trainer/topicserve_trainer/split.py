@@ -30,8 +30,12 @@ def choose_held_out(
     sizes = Counter(label for document in documents for label in document.labels)
     rare = {label for label, size in sizes.items() if size < _LEAST_PER_LABEL}
     needed = {h for h, d in zip(digests, documents, strict=True) if not rare.isdisjoint(d.labels)}
-    chosen = [
-        decided.get(digest, digest not in needed and int.from_bytes(digest) < share * 2**64)
-        for digest in digests
-    ]
+    # Where few documents have labels, more of those are held out, to have enough to calibrate on.
+    labelled = {digest for digest, d in zip(digests, documents, strict=True) if d.labels}
+    of_labelled = share and max(share, min(0.1, 100 / max(len(labelled), 1)))
+
+    def is_drawn(digest: bytes) -> bool:
+        return int.from_bytes(digest) < (of_labelled if digest in labelled else share) * 2**64
+
+    chosen = [decided.get(digest, digest not in needed and is_drawn(digest)) for digest in digests]
     return [False] * len(chosen) if all(chosen) and not decided else chosen

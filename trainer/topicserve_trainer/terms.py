@@ -40,6 +40,8 @@ class TermSettings:
     lead_span: float = 15.0
     # How much a word also trains a row that it shares with the other words of its stem.
     stem_weight: float = 0.5
+    # The same for the rows of its character 4-grams. It fades to nothing in a large vocabulary.
+    gram_weight: float = 0.0
     # The narrow vocabulary that topics are shown in. None scales with the corpus.
     max_topic_words: int = 8_000
     topic_word_min_documents: int | None = None

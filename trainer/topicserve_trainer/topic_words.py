@@ -5,14 +5,16 @@ import re
 import numpy as np
 import spacy.util
 
-from topicserve_core.analysis.vocabulary import Vocabulary, split_phrase_key
-from topicserve_core.arrays import Ints, Mask
+from topicserve_core.analysis.vocabulary import UNKNOWN, Vocabulary, WordSequences, split_phrase_key
+from topicserve_core.arrays import Floats, Ints, Mask
 from topicserve_trainer.terms import TermSettings
 
 # Starts with a letter, and has no markup: "gpt4", "c++" and "u.s." pass, "\\alpha" and "x_1" fail.
 _READABLE = re.compile(r"[^\W\d_][^\s\\$_^{}()\[\]<>=|/@*,;:\"]+")
 # A Chinese or Japanese bigram that straddles a particle or an ending is no word.
 _WITH_PARTICLE = re.compile("[的了ぁ-ゖ].|.[的了ぁ-ゖ]")
+# An address or a path, such as ftp.cica.indiana.edu. "u.s." and "node.js" are not.
+_ADDRESS = re.compile(r"\w\w\.\w+\.\w\w")
 
 
 def readable_terms(vocabulary: Vocabulary, language: str) -> Mask:
@@ -23,6 +25,7 @@ def readable_terms(vocabulary: Vocabulary, language: str) -> Mask:
         word not in stop_words
         and _READABLE.fullmatch(word) is not None
         and not _WITH_PARTICLE.fullmatch(word)
+        and not _ADDRESS.search(word)
         for word in vocabulary.words
     ]
     firsts, lasts = split_phrase_key(vocabulary.phrase_keys)
@@ -31,6 +34,23 @@ def readable_terms(vocabulary: Vocabulary, language: str) -> Mask:
     while not np.array_equal(phrases, settled := readable[firsts] & readable[lasts]):
         phrases[:] = settled
     return readable
+
+
+def context_variety(sequences: WordSequences, word_count: int) -> Floats:
+    """For each word, the share of its occurrences that differ in the two words on either side.
+
+    It is near 1 for a word that people use, and low for one in a signature or a much-quoted line.
+    """
+    ids = sequences.ids.astype(np.int64)
+    padded, contexts = np.pad(ids, 2), np.zeros_like(ids)
+    for start in (0, 1, 3, 4):
+        contexts *= 1_000_003
+        contexts += padded[start : start + len(ids)]
+    known = ids != UNKNOWN
+    keys = np.sort((ids << 36 | contexts % (2**36 - 5))[known])
+    distinct = np.bincount(keys[np.diff(keys, prepend=-1) != 0] >> 36, minlength=word_count)
+    variety: Floats = (distinct + 1) / (np.bincount(ids[known], minlength=word_count) + 1)
+    return variety.astype(np.float32)
 
 
 def choose_topic_words(

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from topicserve_core.arrays import Mask
+from topicserve_core.arrays import Floats, Mask
 from topicserve_core.scoring import topic_groups
 from topicserve_trainer.batches import Batch
 from topicserve_trainer.dataset import Dataset
@@ -15,7 +15,8 @@ from topicserve_trainer.encoder import TermEncoder, TermTable
 from topicserve_trainer.fantom.layers import LabelThenTopic, LogSoftplus
 from topicserve_trainer.fantom.losses import alignment_loss, dirichlet_kl, sample_topic_weights
 from topicserve_trainer.fantom.recipes import RECIPES
-from topicserve_trainer.fantom.start import cluster, topic_log_probs
+from topicserve_trainer.fantom.start import guess_topics, topic_log_probs
+from topicserve_trainer.fantom.teacher import Teacher
 from topicserve_trainer.model import Axes, Schedule, TopicModel
 from topicserve_trainer.settings import TrainSettings
 from topicserve_trainer.terms import TermSettings
@@ -36,6 +37,7 @@ class Fantom(TopicModel):
         self.encoder = self.build_encoder(dataset)
         self.words = self.recipe.decoder(len(dataset.topic_words))
         self.authors = self.recipe.decoder(len(dataset.author_ids)) if dataset.author_ids else None
+        self.teacher: Teacher | None = None
 
     @abstractmethod
     def word_logits(self) -> Tensor:
@@ -79,27 +81,32 @@ class Fantom(TopicModel):
 
     @torch.no_grad()
     def start(self, dataset: Dataset, *, warm: bool) -> None:
+        rows = dataset.training
+        labels = torch.as_tensor(dataset.labels.astype(bool).toarray())
+        if labels[rows].any(dim=1).all() and labels.shape[1] < self.membership.shape[1]:
+            self.warnings.append(
+                "Every document has a label, so the topics with no label had nothing to learn from."
+            )
         if warm or self.is_paper:
             return
-        labels = torch.as_tensor(dataset.labels.toarray() > 0)
-        allowed = self._allowed(self._groups(labels)).numpy()
-        rows, assigned = cluster(dataset, allowed, np.random.default_rng(self.settings.random_seed))
-        words, authors = (
-            torch.as_tensor(topic_log_probs(counts[rows], assigned, allowed.shape[1]))
-            for counts in (dataset.counts, dataset.authors)
+        allowed = self._allowed(self._groups(labels[rows])).numpy()
+        shares = guess_topics(dataset, allowed, self.settings.random_seed)
+        self.start_topics(*_topic_contents(dataset, shares))
+        guess = torch.zeros(len(labels), shares.shape[1])
+        guess[rows] = torch.as_tensor(shares, dtype=torch.float32)
+        self.teacher = Teacher(
+            guess,
+            self.membership,
+            torch.as_tensor(rows)[~labels[rows].any(dim=1)],
+            self_trains=bool(labels[rows].any()) and not dataset.multi_label,
         )
-        self.start_topics(words, authors)
 
     @torch.no_grad()
     def restart_topics(self, dataset: Dataset, members: Mask) -> None:
         if self.is_paper:
             return
-        rows, assigned = members.nonzero()
         restarted = torch.as_tensor(members.any(axis=0))
-        words, authors = (
-            torch.as_tensor(topic_log_probs(counts[rows], assigned, len(restarted)))
-            for counts in (dataset.counts, dataset.authors)
-        )
+        words, authors = _topic_contents(dataset, members[dataset.training].astype(np.float32))
         state, axes = self.state_dict(), self.axes()
         kept = {name: value.clone() for name, value in state.items()}
         self.start_topics(torch.where(restarted[:, None], words, self.word_log_probs()), authors)
@@ -118,33 +125,46 @@ class Fantom(TopicModel):
             steps=120 if warm else int(np.clip(6 * size // batch_size, 150, 5_000)),
             batch_size=batch_size,
             learning_rate=0.02,
-            table_learning_rate=4.0,
-            term_dropout=0.25,
-            patience=None if warm else 4,
+            table_learning_rate=6.0,
+            term_dropout=0.3,
+            labelled_share=0.3,
+            # The rates fall to nothing, so the last step is the best unless the user asks for more.
+            patience=4 if self.settings.epochs and not warm else None,
         )
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
+        recipe, counts = self.recipe, batch.counts
         logits = self.encode(batch)
         labels = self._groups(batch.labels)
         allowed = self._allowed(labels)
         if self.is_paper:
             concentration, scale = logits.exp(), logits.new_ones(())
         else:
-            # As in LDA, the evidence grows with the words. Scaling by them lets no document swamp.
-            lengths = batch.counts.row_sums(batch.counts.values) + 1
+            # A word's second use in a text says less than its first.
+            counts = counts.with_values(1 + counts.values.log())
+            # As in LDA, the evidence grows with the words.
+            lengths = counts.row_sums(counts.values) + 1
             shares = logits.masked_fill(~allowed, -math.inf).softmax(dim=1)
-            concentration, scale = self.recipe.prior + lengths[:, None] * shares, 1 / lengths
+            concentration = recipe.prior + lengths[:, None] * shares
+            # About one word's worth, so that no long text swamps the labels.
+            scale = 2 / (lengths + lengths.mean())
         weights = sample_topic_weights(concentration, allowed, sample=self.training)
-        group_logits = (logits.softmax(dim=1) @ self.membership + 1e-30).log()
-        recipe = self.recipe
+        group_logits = self._group_log_probs(logits)
         losses = {
-            "words": scale * self.words(weights, self.word_logits(), batch.counts),
+            "words": scale * self.words(weights, self.word_logits(), counts),
             "kl": scale * recipe.kl_weight * dirichlet_kl(concentration, recipe.prior, allowed),
             "labels": recipe.alignment_weight * alignment_loss(group_logits, labels, recipe.margin),
             **self.backbone_losses(batch, logits),
         }
         if self.authors:
             losses["authors"] = scale * self.authors(weights, self.author_logits(), batch.authors)
+        if self.teacher and self.training:
+            losses |= self.teacher.losses(
+                batch,
+                logits.log_softmax(dim=1),
+                group_logits,
+                lambda: self._group_log_probs(self.encoder(batch.whole_inputs)),
+            )
         return {name: loss.mean() for name, loss in losses.items()}
 
     def word_log_probs(self) -> Tensor:
@@ -164,6 +184,9 @@ class Fantom(TopicModel):
             axes[f"encoder.tables.{axis}.bias"] = (axis,)
         return axes
 
+    def _group_log_probs(self, topic_logits: Tensor) -> Tensor:
+        return (topic_logits.softmax(dim=1) @ self.membership + 1e-30).log()
+
     def _groups(self, labels: Tensor) -> Tensor:
         """Labels [documents, labels] as [documents, groups]."""
         return nn.functional.pad(labels, (0, self.membership.shape[1] - labels.shape[1]))
@@ -171,3 +194,14 @@ class Fantom(TopicModel):
     def _allowed(self, groups: Tensor) -> Tensor:
         """The topics of a document's labels; every topic if it has none. [documents, topics]"""
         return (groups.float() @ self.membership.T > 0) | ~groups.any(dim=1, keepdim=True)
+
+
+def _topic_contents(dataset: Dataset, shares: Floats) -> tuple[Tensor, Tensor]:
+    """Each topic's word and author log-probabilities. shares: [training documents, topics]"""
+    counts = dataset.counts[dataset.training]
+    counts.data = 1 + np.log(counts.data)
+    words, authors = (
+        torch.as_tensor(topic_log_probs(items, shares), dtype=torch.float32)
+        for items in (counts, dataset.authors[dataset.training])
+    )
+    return words, authors

@@ -22,12 +22,12 @@ class Recipe:
 
 RECIPES: dict[Preset, Recipe] = {
     "default": Recipe(
-        TermSettings(),
+        TermSettings(gram_weight=0.7),
         MixtureDecoder,
         prior=0.1,
         kl_weight=1,
         alignment_weight=1,
-        margin=4,
+        margin=6,
         embedding_size=128,
         # The word loss is a mean over a document's words here, and a sum in the paper.
         clustering_weight=1,

@@ -1,59 +1,95 @@
-"""A first guess at each document's topic, so that training starts near a good optimum."""
+"""A first guess at each document's topics, so that training starts near a good optimum.
+
+Spherical k-means on the corpus's own embeddings finds the broad themes, and naive Bayes then
+refines them word by word. Throughout, a document may join only its allowed topics.
+
+shares, allowed: [documents, topics]
+"""
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import csr_array
+from scipy.special import softmax
 
-from topicserve_core.arrays import Floats, Ints, Mask
+from topicserve_core.arrays import Floats, Mask
 from topicserve_trainer.dataset import Dataset
+from topicserve_trainer.embeddings import embed_documents, train_embeddings, unit_rows
 
-_CLUSTERED_DOCUMENTS = 30_000
-_ROUNDS = 12
-
-
-def cluster(dataset: Dataset, allowed: Mask, random: np.random.Generator) -> tuple[Ints, Ints]:
-    """Spherical k-means in which a document may join only its allowed topics.
-
-    Returns the rows that were clustered and the topic of each. A topic that already has words,
-    from the version that this one follows, starts from them and so keeps its meaning.
-
-    allowed: [documents, topics]
-    """
-    rows = random.permutation(dataset.training)[:_CLUSTERED_DOCUMENTS]
-    vectors, allowed = dataset.features[rows][:, dataset.topic_words], allowed[rows]
-    # Documents that are confined to a few topics say what those topics are about.
-    draws = random.random(allowed.shape) * allowed
-    centres = _centres(vectors, draws.argmax(axis=1), allowed, confined_only=True)
-    columns = {word: column for column, word in enumerate(dataset.topic_word_texts())}
-    for centre, topic in zip(centres, dataset.topics, strict=True):
-        if known := [(columns[word], prob) for word, prob in topic.words if word in columns]:
-            places, probs = zip(*known, strict=True)
-            centre[:] = 0
-            centre[list(places)] = np.sqrt(probs) / np.sqrt(sum(probs))
-    for _ in range(_ROUNDS):
-        assigned: Ints = np.where(allowed, vectors @ centres.T, -1).argmax(axis=1)
-        centres = _centres(vectors, assigned, allowed, confined_only=False)
-    return rows, assigned
+_EMBEDDED_DOCUMENTS = 15_000
+_MEANS_ROUNDS, _BAYES_ROUNDS = 20, 8
+# The factor on cosines, and how many independent words a document counts for in naive Bayes.
+_SHARPNESS, _EVIDENCE = 12, 6
+_SMOOTHING = 0.3
+# A labelled document counts for this many that are not.
+_LABELLED_WEIGHT = 3
 
 
-def topic_log_probs(counts: csr_array, assigned: Ints, topic_count: int) -> Floats:
+def guess_topics(dataset: Dataset, allowed: Mask, random_seed: int) -> Floats:
+    """The shares of the training documents, whose allowed topics are given."""
+    shares: Floats = (allowed / allowed.sum(axis=1, keepdims=True)).astype(np.float32)
+    labelled = np.diff(dataset.labels.indptr)[dataset.training] > 0
+    has_label = np.array([topic.label is not None for topic in dataset.topics])
+    is_plain = has_label.sum() == len(has_label) == dataset.labels.shape[1]
+    if is_plain and labelled.all():
+        return shares
+    features = dataset.features[dataset.training][:, dataset.topic_words]
+    barred = np.where(allowed, np.float32(0), np.float32(-np.inf))
+    if is_plain and labelled.any():
+        shares *= labelled[:, None]
+    else:
+        shares = _k_means(dataset, features, barred, labelled, random_seed)
+    sizes = shares[labelled].sum(axis=0) + 3 * has_label
+    weights = np.where(labelled, np.float32(_LABELLED_WEIGHT), np.float32(1))[:, None]
+    features = sparse.diags_array(1 / np.maximum(features.sum(axis=1), 1e-9)) @ features
+    background = np.sqrt(features.sum(axis=0) + 1e-9)[:, None]
+    background *= _SMOOTHING / background.sum()
+    for _ in range(_BAYES_ROUNDS):
+        totals = features.T @ (shares * weights)
+        log_probs = np.log(totals / (totals.sum(axis=0) + 1e-9) + background)
+        shares = softmax(_EVIDENCE * (features @ log_probs) + barred, axis=1)
+        if labelled.any() and not labelled.all():
+            shares[~labelled] = _balanced(shares[~labelled], sizes)
+    return shares
+
+
+def topic_log_probs(counts: csr_array, shares: Floats) -> Floats:
     """[topics, columns]: each topic's counts, smoothed towards those of the whole corpus."""
-    totals = topic_totals(counts, assigned, np.ones(len(assigned)), topic_count)
+    totals = (counts.T @ shares).T
     background = (totals.sum(axis=0) + 1) / (totals.sum() + totals.shape[1])
     smoothed = totals + 0.05 * (totals.sum(axis=1, keepdims=True) + 1) * background
     log_probs: Floats = np.log(smoothed / smoothed.sum(axis=1, keepdims=True))
     return log_probs
 
 
-def topic_totals(matrix: csr_array, assigned: Ints, weights: Floats, topic_count: int) -> Floats:
-    """[topics, columns]: the weighted sum of each topic's rows."""
-    places = (assigned, np.arange(len(assigned)))
-    members = csr_array((weights.astype(np.float32), places), (topic_count, len(assigned)))
-    totals: Floats = (members @ matrix).toarray()
-    return totals
+def _k_means(
+    dataset: Dataset, features: csr_array, barred: Floats, labelled: Mask, random_seed: int
+) -> Floats:
+    """A topic with words, from the version that this one follows, starts from them."""
+    random = np.random.default_rng(random_seed)
+    sample = features[random.permutation(len(barred))[:_EMBEDDED_DOCUMENTS]]
+    # Fine dimensions hold what sets single documents apart, and not what groups them.
+    embeddings = train_embeddings(sample, min(2 * barred.shape[1] + 4, 128), random_seed)
+    vectors = embed_documents(features, embeddings)
+    shares = softmax(5 * random.random(barred.shape, np.float32) + barred, axis=1)
+    centres = unit_rows((shares * np.where(labelled, 1, 1e-3)[:, None]).T @ vectors)
+    columns = {word: column for column, word in enumerate(dataset.topic_word_texts())}
+    common = unit_rows(sample @ embeddings).mean(axis=0)
+    for centre, topic in zip(centres, dataset.topics, strict=True):
+        if known := [(columns[word], prob) for word, prob in topic.words if word in columns]:
+            places, probs = zip(*known, strict=True)
+            centre[:] = unit_rows(unit_rows(np.sqrt([probs]) @ embeddings[list(places)]) - common)
+    weights = np.where(labelled, np.float32(_LABELLED_WEIGHT), np.float32(1))[:, None]
+    for _ in range(_MEANS_ROUNDS):
+        shares = softmax(_SHARPNESS * (vectors @ centres.T) + barred, axis=1)
+        centres = unit_rows((shares * weights).T @ vectors)
+    found: Floats = shares
+    return found
 
 
-def _centres(vectors: csr_array, assigned: Ints, allowed: Mask, *, confined_only: bool) -> Floats:
-    weights = np.where(allowed.all(axis=1), 1e-3 if confined_only else 1.0, 1.0)
-    totals = topic_totals(vectors, assigned, weights, allowed.shape[1])
-    centres: Floats = totals / np.maximum(np.linalg.norm(totals, axis=1, keepdims=True), 1e-9)
-    return centres
+def _balanced(shares: Floats, sizes: Floats) -> Floats:
+    """Moved towards the proportions of `sizes`. Topics of size 0 have no label, and are let be."""
+    totals, sized = shares.sum(axis=0) + 1e-9, sizes > 0
+    wanted = sizes * (totals[sized].sum() / sizes.sum())
+    moved = shares * np.where(sized, wanted / totals, 1).astype(np.float32)
+    balanced: Floats = moved / moved.sum(axis=1, keepdims=True)
+    return balanced
