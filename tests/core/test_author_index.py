@@ -7,9 +7,11 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import CountVectorizer
 
+from topicserve_core.arrays import read_arrays
 from topicserve_core.authors import ranking
 from topicserve_core.authors.build import write_author_index
 from topicserve_core.authors.index import AuthorIndex
+from topicserve_core.authors.layout import FILE_NAME
 from topicserve_core.authors.names import author_id, name_key
 from topicserve_core.authors.reasons import explain
 from topicserve_core.authors.vectors import largest
@@ -24,7 +26,8 @@ BACKGROUND = [
 class Corpus:
     """An index of (text, authors) pairs. All have the same topics, so words decide."""
 
-    def __init__(self, folder, documents):
+    def __init__(self, folder, documents, **options):
+        folder.mkdir(exist_ok=True)
         documents = [
             Document(f"d{i}", text, (), names) for i, (text, names) in enumerate(documents)
         ]
@@ -37,6 +40,7 @@ class Corpus:
             topics=np.full((len(documents), 2), 0.5),
             word_count=counts.shape[1],
             describable=self.vectorizer.get_feature_names_out() != "the",
+            **options,
         )
         if self.count:
             self.index = AuthorIndex(folder)
@@ -64,6 +68,7 @@ class Corpus:
         ("Ada Quillfeather", "Ａｄａ\u3000Quill\u00adfeather"),
         ("J. R. Großfuß", "j.r.GROSSFUSS"),
         ("Oncebitten-Moss, W.", "Oncebitten - Moss,W."),
+        ("Pip O'Tumble-Down", "Pip O\u2019Tumble\u2011Down"),
     ],
 )
 def test_spellings_of_one_name_share_an_id(one, other):
@@ -172,6 +177,40 @@ def test_a_huge_collaboration_swamps_nothing(tmp_path):
     )
     assert corpus.rank("merger waves detector")[0] == "Theorist"
     assert corpus.rank(author="Joiner")[:2] == ["Joiner", "Peer"]
+
+
+def test_a_rare_turn_of_phrase_decides_between_equals(tmp_path):
+    documents = [*BACKGROUND, ("tail comet dust", ["Ada"]), ("dust tail comet", ["Bo"])]
+    corpus = Corpus(tmp_path / "with", documents)
+    assert [corpus.rank(text)[0] for text in ("comet dust", "dust tail")] == ["Ada", "Bo"]
+
+    corpus = Corpus(tmp_path / "without", documents, keep_rare_words=False)
+    assert len(corpus.index.tables.rare_uses) == 0
+    assert corpus.rank("dust tail")[:2] == ["Ada", "Bo"]
+
+
+@pytest.fixture(scope="module")
+def wordy():
+    """So many documents have "prove" or "observe" that neither is searched by."""
+    verbs = [(f"{verb} item{i % 400}", []) for verb in ("prove", "observe") for i in range(1001)]
+    signed = [(text, [f"Member {i % 300}", "Chair"]) for i, (text, _) in enumerate(verbs)]
+    comets = [("prove comet", ["Theorist"]), ("", ["Mute"]), ("observe comet", ["Observer"])]
+    return [*verbs[:250], *signed, *verbs[:30], *comets]
+
+
+def test_common_words_decide_between_equals(tmp_path, wordy):
+    corpus = Corpus(tmp_path, wordy)
+    assert len(corpus.index.tables.common_terms) == 2
+    assert corpus.rank("comet prove")[0] == "Theorist"
+    assert corpus.rank("comet observe")[0] == "Observer"
+
+
+def test_the_size_of_a_block_changes_nothing(tmp_path, wordy):
+    Corpus(tmp_path / "one", wordy)
+    Corpus(tmp_path / "many", wordy, block_documents=100)
+    one, many = (read_arrays(tmp_path / name / FILE_NAME) for name in ("one", "many"))
+    for name, array in one.items():
+        np.testing.assert_allclose(many[name], array, atol=1e-4, err_msg=name, strict=True)
 
 
 def test_reasons_name_the_shared_words_and_the_closest_documents(tmp_path):

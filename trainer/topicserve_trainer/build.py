@@ -160,6 +160,7 @@ def _assess(
         word_count=len(dataset.vocabulary.words),
         topics=_within_labels(weights, info, dataset),
         describable=dataset.readable,
+        keep_rare_words=bool(info.settings["keep_documents"]),
     )
     topics = describe_topics(dataset, word_log_probs, weights[dataset.training])
     found = {"topics": tuple(topics), "scores": scores, "author_count": author_count}

@@ -1,21 +1,28 @@
-"""Build the author index of a corpus. Nothing in it is trained, so every version rebuilds it."""
+"""Build the author index of a corpus. Nothing in it is trained, so every version rebuilds it.
 
-from collections import Counter
-from collections.abc import Sequence
-from itertools import chain
+Documents are read a block at a time, and whatever grows with their length goes straight to disk.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from itertools import islice
 from pathlib import Path
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
-from scipy.sparse import csr_array
+from numpy.typing import DTypeLike
+from scipy.sparse import csr_array, get_index_dtype
 
-from topicserve_core.arrays import Floats, Ints, Mask
-from topicserve_core.authors import habits
-from topicserve_core.authors.layout import AuthorTables, Strings
-from topicserve_core.authors.names import author_id, name_key, search_key
-from topicserve_core.authors.rare_words import rare_uses
+from topicserve_core.arrays import Floats, Ints, Mask, Spill
+from topicserve_core.authors import habits, rare_words
+from topicserve_core.authors.bylines import Bylines, credit_of
+from topicserve_core.authors.layout import SpilledMatrix, Strings, write_tables
+from topicserve_core.authors.names import author_id, search_key
+from topicserve_core.authors.piles import Piles
 from topicserve_core.authors.vectors import largest, unit_rows
 from topicserve_core.corpus import Document
 
+_BLOCK_DOCUMENTS = 4096
 # Terms in more documents than both of these say little, and would be most of a search's work.
 _COMMON_SHARE = 0.1
 _COMMON_COUNT = 1000
@@ -24,91 +31,182 @@ _HABITS = 256
 _RARITY_POWER = 1.3
 _PHRASE_WEIGHT = 0.5
 
+_Block_co = TypeVar("_Block_co", covariant=True)
+# Some of the fields of AuthorTables.
+_Tables = dict[str, Any]
+
+
+class Rows(Protocol[_Block_co]):
+    """A matrix with one row a document, which need not be in memory."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: slice, /) -> _Block_co: ...
+
 
 def write_author_index(
     folder: Path,
-    documents: Sequence[Document],
+    documents: Iterable[Document],
     *,
-    counts: csr_array,
-    topics: Floats,
+    counts: Rows[csr_array],
+    topics: Rows[Floats],
     word_count: int,
     describable: Mask,
+    keep_rare_words: bool = True,
+    block_documents: int = _BLOCK_DOCUMENTS,
 ) -> int:
     """Write the index into a bundle's folder, and return how many authors it has.
 
     counts: [documents, terms], where the first `word_count` terms are words and the rest phrases
     topics: [documents, topics]
     describable: [terms], true for those fit to show people
+    keep_rare_words: they are kept as hashes, from which a text could be pieced together
     """
-    names, bylines = _bylines([document.authors for document in documents])
-    if not names:
-        return 0
-    signed = np.flatnonzero(np.diff(bylines.indptr))
-    bylines, topics = bylines[signed], topics[signed].astype(np.float32)
-    if len(signed) < len(documents):
-        documents, counts = [documents[row] for row in signed.tolist()], counts[signed]
-    works = bylines.T.tocsr().astype(np.float32)
-    document_counts = np.diff(works.indptr).astype(np.int32)
-
-    # An author's part in a document goes by their record, and the parts sum to 1. So a
-    # thousand names on one paper count for as much as one name.
-    credit = works.copy()
-    credit.data[:] = (
-        np.repeat(document_counts, document_counts) / (bylines @ document_counts)[works.indices]
-    )
-
-    term_weights, common_terms = _term_weights(counts, word_count)
-    document_terms = unit_rows(counts, term_weights)
-    used = habits.usage(counts, common_terms)
-    topic_usage = habits.usage_by_topic(used, topics)
-    document_habits = habits.habits(used, topics, topic_usage)
-    ids = np.array([int(author_id(name), 16) for name in names], np.uint64)
-    AuthorTables(
-        names=Strings.of(names),
-        search_keys=Strings.of(f" {search_key(name)} " for name in names),
-        ids=ids,
-        id_order=np.argsort(ids),
-        document_counts=document_counts,
-        term_totals=works @ document_terms.sum(axis=1),
-        topic_norms=np.linalg.norm(works @ topics, axis=1),
-        credit=credit,
-        bylines=bylines,
-        document_ids=Strings.of(document.id for document in documents),
-        document_topics=topics,
-        document_terms=document_terms,
-        postings=document_terms.T.tocsr(),
-        term_weights=term_weights,
-        describable=describable,
-        rare_uses=rare_uses([document.text for document in documents]),
-        common_terms=common_terms,
-        topic_usage=topic_usage,
-        document_habits=np.rint(document_habits * habits.SCALE).astype(np.int8),
-    ).write(folder)
-    return len(names)
+    with ExitStack() as files:
+        build = _Build(folder, files, counts, topics, block_documents)
+        bylines, tables = build.read(documents, keep_rare_words)
+        if not len(bylines):
+            return 0
+        tables |= _author_tables(bylines)
+        del bylines  # It holds every name.
+        tables |= build.document_tables(word_count, tables["bylines"])
+        write_tables(folder, tables | {"describable": describable})
+    return len(tables["ids"])
 
 
-def _bylines(authors: Sequence[Sequence[str]]) -> tuple[list[str], csr_array]:
-    """Number the authors, most documents first. Each goes by their commonest spelling."""
-    keys = {name: name_key(name) for name, _ in Counter(chain.from_iterable(authors)).most_common()}
-    spellings = {key: name for name, key in reversed(keys.items())}
-    signers = [{keys[name] for name in names} - {""} for names in authors]
-    counts = Counter(chain.from_iterable(signers))
-    ordered = sorted(sorted(counts), key=counts.__getitem__, reverse=True)
-    numbers = {key: number for number, key in enumerate(ordered)}
-
-    columns = np.array([numbers[key] for key in chain.from_iterable(signers)], np.int32)
-    starts = np.cumsum([0, *map(len, signers)], dtype=np.int32)
-    bylines = csr_array(
-        (np.ones(len(columns), bool), columns, starts), shape=(len(authors), len(ordered))
-    )
-    bylines.sort_indices()
-    return [" ".join(spellings[key].split()) for key in ordered], bylines
+def _author_tables(gathered: Bylines) -> _Tables:
+    names, bylines = gathered.numbered()
+    ids = np.fromiter((int(author_id(name), 16) for name in names), np.uint64)
+    credit = credit_of(bylines)
+    return {
+        "names": Strings.of(names),
+        "search_keys": Strings.of(f" {search_key(name)} " for name in names),
+        "ids": ids,
+        "id_order": np.argsort(ids),
+        "document_counts": np.diff(credit.indptr).astype(np.int32),
+        "credit": credit,
+        "bylines": bylines,
+    }
 
 
-def _term_weights(counts: csr_array, word_count: int) -> tuple[Floats, Ints]:
+class _Build:
+    """The passes over a corpus. `read` is first, and finds the documents that have an author."""
+
+    def __init__(
+        self,
+        folder: Path,
+        files: ExitStack,
+        counts: Rows[csr_array],
+        topics: Rows[Floats],
+        block_documents: int,
+    ) -> None:
+        self._folder, self._files = folder, files
+        self._counts, self._topics = counts, topics
+        self._block_documents = block_documents
+        self._signed = np.zeros(counts.shape[0], bool)
+        # As many as there are blocks, so that a pile is about as large as a block.
+        self._pile_count = len(self._signed) // block_documents + 1
+
+    def read(self, documents: Iterable[Document], keep_rare_words: bool) -> tuple[Bylines, _Tables]:
+        bylines, ids = Bylines(), []
+
+        def signed_texts() -> Iterator[str]:
+            for row, document in enumerate(documents):
+                if bylines.add(document.authors):
+                    self._signed[row] = True
+                    ids.append(document.id)
+                    yield document.text if keep_rare_words else ""
+
+        rare_uses, texts = self._spill(np.uint64), signed_texts()
+        with closing(self._spill(np.uint64)) as all_uses:
+            piles = Piles([all_uses], rare_words.edges(self._pile_count))
+            while block := list(islice(texts, self._block_documents)):
+                piles.deal(rare_words.uses(block, first_row=len(ids) - len(block)))
+            for [uses] in piles:
+                rare_uses.append(rare_words.without_common(uses, len(ids)))
+        return bylines, {"document_ids": Strings.of(ids), "rare_uses": rare_uses}
+
+    def document_tables(self, word_count: int, bylines: csr_array) -> _Tables:
+        frequencies = np.zeros(self._counts.shape[1], np.int64)
+        for counts in self._blocks(self._counts):
+            frequencies += np.bincount(counts.indices, minlength=len(frequencies))
+        weights, common = _term_weights(frequencies, bylines.shape[0], word_count)
+        frequencies[weights == 0] = 0
+        tables, totals = self._term_tables(weights, frequencies)
+        return {
+            **tables,
+            **self._habit_tables(common),
+            **self._topic_tables(bylines),
+            "term_totals": totals @ bylines,
+        }
+
+    def _term_tables(self, weights: Floats, frequencies: Ints) -> tuple[_Tables, Floats]:
+        """With the sum of each document's row."""
+        entries, shape = frequencies.sum(), (int(self._signed.sum()), len(weights))
+        index = get_index_dtype(maxval=entries)
+        term_starts = np.concatenate([[0], frequencies.cumsum()]).astype(index)
+        edges = term_starts.searchsorted(np.linspace(0, entries, self._pile_count + 1)[1:-1])
+        piles = Piles([self._spill(np.int32), self._spill(index), self._spill(np.float32)], edges)
+
+        values, terms = self._spill(np.float32), self._spill(index)
+        sizes, totals, first_row = [[0]], [], 0
+        for counts in self._blocks(self._counts):
+            rows = unit_rows(counts, weights)
+            values.append(rows.data)
+            terms.append(rows.indices)
+            sizes.append(np.diff(rows.indptr))
+            totals.append(rows.sum(axis=1))
+            by_term = rows.tocsc().tocoo()
+            piles.deal(by_term.col, by_term.row + first_row, by_term.data)
+            first_row += rows.shape[0]
+        document_terms = SpilledMatrix(
+            values, terms, np.concatenate(sizes).cumsum(dtype=index), shape
+        )
+
+        postings = SpilledMatrix(
+            self._spill(np.float32), self._spill(index), term_starts, shape[::-1]
+        )
+        for term_ids, documents, data in piles:
+            pile = csr_array((data, (term_ids, documents)), postings.shape)
+            postings.data.append(pile.data)
+            postings.indices.append(pile.indices)
+        tables = {"term_weights": weights, "document_terms": document_terms, "postings": postings}
+        return tables, np.concatenate(totals)
+
+    def _habit_tables(self, common: Ints) -> _Tables:
+        def blocks() -> Iterator[tuple[Floats, Floats]]:
+            usages = (habits.usage(counts, common) for counts in self._blocks(self._counts))
+            return zip(usages, self._blocks(self._topics), strict=True)
+
+        by_topic = habits.usage_by_topic(blocks())
+        stored = self._spill(np.int8, len(common))
+        for used, topics in blocks():
+            stored.append(np.rint(habits.habits(used, topics, by_topic) * habits.SCALE))
+        return {"common_terms": common, "topic_usage": by_topic, "document_habits": stored}
+
+    def _topic_tables(self, bylines: csr_array) -> _Tables:
+        topics = np.concatenate(list(self._blocks(self._topics)), dtype=np.float32)
+        works, step = bylines.T.tocsr(), 16 * self._block_documents
+        norms = [
+            np.linalg.norm(works[start : start + step] @ topics, axis=1)
+            for start in range(0, works.shape[0], step)
+        ]
+        return {"document_topics": topics, "topic_norms": np.concatenate(norms)}
+
+    def _blocks(self, matrix: Rows[Any]) -> Iterator[Any]:
+        """The rows of the documents that have an author."""
+        for start in range(0, len(self._signed), self._block_documents):
+            span = slice(start, min(start + self._block_documents, len(self._signed)))
+            if (signed := self._signed[span]).any():
+                yield matrix[span] if signed.all() else matrix[span][signed]
+
+    def _spill(self, dtype: DTypeLike, *row_shape: int) -> Spill:
+        return self._files.enter_context(closing(Spill(self._folder, dtype, row_shape)))
+
+
+def _term_weights(frequencies: Ints, documents: int, word_count: int) -> tuple[Floats, Ints]:
     """Each term's weight, and the commonest of the terms that are given none."""
-    documents, terms = counts.shape
-    frequencies = np.bincount(counts.indices, minlength=terms)
     weights = np.log((documents + 1) / (frequencies + 0.5)).astype(np.float32) ** _RARITY_POWER
     weights[word_count:] *= _PHRASE_WEIGHT
     common = np.flatnonzero(frequencies > max(_COMMON_SHARE * documents, _COMMON_COUNT))

@@ -3,6 +3,8 @@
 They are too common to search by, but "we prove", "observed" and "propose" tell kinds of work apart.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -17,10 +19,13 @@ def usage(counts: csr_array, terms: Ints) -> Floats:
     return _unit(np.sign(counts[:, terms].toarray(), dtype=np.float32))
 
 
-def usage_by_topic(used: Floats, topics: Floats) -> Floats:
-    """[topics, common terms]"""
-    means: Floats = topics.T @ used / np.maximum(topics.sum(axis=0), 1e-9)[:, None]
-    return means
+def usage_by_topic(blocks: Iterable[tuple[Floats, Floats]]) -> Floats:
+    """[topics, common terms]: the mean usage, from blocks of documents' usage and topics."""
+    sums, sizes = zip(
+        *((topics.T @ used, topics.sum(axis=0)) for used, topics in blocks), strict=True
+    )
+    means: Floats = np.sum(sums, axis=0) / np.maximum(np.sum(sizes, axis=0), 1e-9)[:, None]
+    return means.astype(np.float32)
 
 
 def habits(used: Floats, topics: Floats, by_topic: Floats) -> Floats:

@@ -1,14 +1,15 @@
 """The author index on disk: one file of arrays, all of which are used where they are mapped."""
 
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from topicserve_core.arrays import Array, Floats, Ints, Mask, read_arrays, write_arrays
+from topicserve_core.arrays import Array, Floats, Ints, Mask, Spill, read_arrays, write_arrays
 
 FILE_NAME = "authors.safetensors"
 _MATRIX_PARTS = ("data", "indices", "indptr")
@@ -25,12 +26,23 @@ class Strings:
 
     @classmethod
     def of(cls, strings: Iterable[str]) -> Self:
-        encoded = [string.encode() for string in strings]
-        starts = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
-        return cls(np.frombuffer(b"".join(encoded), np.uint8), starts)
+        data, starts = bytearray(), array("q", [0])
+        for string in strings:
+            data += string.encode()
+            starts.append(len(data))
+        return cls(np.frombuffer(data, np.uint8), np.frombuffer(starts, np.int64))
 
     def __getitem__(self, index: int) -> str:
         return str(self._data[self._starts[index] : self._starts[index + 1]], "utf-8")
+
+
+class SpilledMatrix(NamedTuple):
+    """A csr_array that is written without being in memory."""
+
+    data: Spill
+    indices: Spill
+    indptr: Ints
+    shape: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -57,18 +69,6 @@ class AuthorTables:
     topic_usage: Floats  # [topics, common terms]
     document_habits: Ints  # [documents, common terms], times habits.SCALE
 
-    def write(self, folder: Path) -> None:
-        arrays: dict[str, Array] = {}
-        for name, value in vars(self).items():
-            if isinstance(value, Strings):
-                arrays |= {f"{name}.data": value.data, f"{name}.starts": value.starts}
-            elif isinstance(value, csr_array):
-                arrays |= {f"{name}.{part}": getattr(value, part) for part in _MATRIX_PARTS}
-                arrays[f"{name}.shape"] = np.array(value.shape, np.int64)
-            else:
-                arrays[name] = value
-        write_arrays(folder / FILE_NAME, arrays)
-
     @classmethod
     def read(cls, folder: Path) -> Self:
         arrays = read_arrays(folder / FILE_NAME)
@@ -82,3 +82,17 @@ class AuthorTables:
             return arrays[name]
 
         return cls(**{field.name: value(field.name, field.type) for field in fields(cls)})
+
+
+def write_tables(folder: Path, tables: Mapping[str, Any]) -> None:
+    """`tables` has a value for each field of AuthorTables. Large ones may be spilled."""
+    arrays: dict[str, Array | Spill] = {}
+    for name in (field.name for field in fields(AuthorTables)):
+        if isinstance(value := tables[name], Strings):
+            arrays |= {f"{name}.data": value.data, f"{name}.starts": value.starts}
+        elif isinstance(value, csr_array | SpilledMatrix):
+            arrays |= {f"{name}.{part}": getattr(value, part) for part in _MATRIX_PARTS}
+            arrays[f"{name}.shape"] = np.array(value.shape, np.int64)
+        else:
+            arrays[name] = value
+    write_arrays(folder / FILE_NAME, arrays)

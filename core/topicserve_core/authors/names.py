@@ -6,7 +6,8 @@ import unicodedata
 
 # Soft hyphens, zero-width spaces and direction marks come along when a name is pasted.
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
-_SPACED_PUNCTUATION = re.compile(r" ?([.,-]) ?")
+# Typeset hyphens and apostrophes, which nobody can tell from typed ones.
+_TYPED = str.maketrans("\u2010\u2013\u2018\u2019\u02bc", "--'''")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 # Letters that Unicode does not split into a base and an accent.
 _PLAIN_LETTERS = str.maketrans("øłđðıħ", "olddih")
@@ -16,8 +17,12 @@ def name_key(name: str) -> str:
     """Fold case, spacing and Unicode form. Accents stay, since they tell people apart."""
     if not name.isascii():
         name = unicodedata.normalize("NFKD", _INVISIBLE.sub("", name))
-        name = unicodedata.normalize("NFKC", name.casefold())
-    return _SPACED_PUNCTUATION.sub(r"\1", " ".join(name.casefold().split()))
+        name = unicodedata.normalize("NFKC", name.casefold()).translate(_TYPED)
+    key = " ".join(name.casefold().split())
+    for mark in ".,-":
+        if mark in key:
+            key = key.replace(f" {mark}", mark).replace(f"{mark} ", mark)
+    return key
 
 
 def author_id(name: str) -> str:

@@ -22,24 +22,24 @@ _ROW_BITS = 32
 _LAST_ROW = 2**_ROW_BITS - 1
 
 
-def rare_uses(texts: Sequence[str]) -> Ints:
-    """The uses of each word or pair that few of the texts have."""
-    uses = _uses(texts)
-    most = max(_MOST_DOCUMENTS, len(texts) // 1000)
-    hashes = (uses >> _ROW_BITS).astype(np.uint32)
-    # Sorted, so a hash is common if it is still the same `most` places on.
-    common = hashes[most:][hashes[most:] == hashes[:-most]]
-    common = common[_differs_from_last(common)]
-    edges = np.zeros(len(uses) + 1, np.int8)
-    edges[hashes.searchsorted(common)] += 1
-    edges[hashes.searchsorted(common, side="right")] -= 1
-    rare: Ints = uses[edges[:-1].cumsum(dtype=np.int8) == 0]
+def edges(count: int) -> Ints:
+    """Where to cut sorted uses into `count` even ranges, with no hash in two."""
+    return np.linspace(0, 2**32, count + 1)[1:-1].astype(np.uint64) << _ROW_BITS
+
+
+def without_common(found: Ints, document_count: int) -> Ints:
+    """Sorted: those of the uses whose word or pair few documents have."""
+    found = np.sort(found)
+    (firsts,) = _differs_from_last(found >> _ROW_BITS).nonzero()
+    counts = np.diff(firsts, append=len(found))
+    is_rare = counts <= max(_MOST_DOCUMENTS, document_count // 1000)
+    rare: Ints = found[is_rare.repeat(counts)]
     return rare
 
 
 def shared_wording(rare: Ints, texts: Sequence[str], document_count: int) -> Floats:
     """[documents]: how many rare uses each shares with the average text, the rarest counting 1."""
-    hashes, repeats = np.unique(_uses(texts) >> _ROW_BITS, return_counts=True)
+    hashes, repeats = np.unique(uses(texts) >> _ROW_BITS, return_counts=True)
     starts = rare.searchsorted(hashes << _ROW_BITS)
     counts = rare.searchsorted(hashes << _ROW_BITS | _LAST_ROW) - starts
     places = np.arange(counts.sum()) + (starts + counts - counts.cumsum()).repeat(counts)
@@ -48,7 +48,7 @@ def shared_wording(rare: Ints, texts: Sequence[str], document_count: int) -> Flo
     return np.bincount(rows, weights.repeat(counts), document_count).astype(np.float32)
 
 
-def _uses(texts: Sequence[str]) -> Ints:
+def uses(texts: Sequence[str], first_row: int = 0) -> Ints:
     """Sorted and distinct. A use is a word's or a pair's hash, and then the row of its text."""
     hashed, lengths = array("I"), []
     for text in texts:
@@ -56,14 +56,14 @@ def _uses(texts: Sequence[str]) -> Ints:
         hashed.extend(map(zlib.crc32, words))
         lengths.append(len(words))
     singles = np.asarray(hashed)
-    rows = np.arange(len(texts), dtype=np.uint32).repeat(lengths)
+    rows = np.arange(first_row, first_row + len(texts), dtype=np.uint32).repeat(lengths)
     within = rows[:-1] == rows[1:]
     pairs = (singles[:-1] * _PAIR_MULTIPLIER + singles[1:])[within]
-    uses = np.concatenate([singles, pairs], dtype=np.uint64)
-    uses <<= _ROW_BITS
-    uses |= np.concatenate([rows, rows[1:][within]])
-    uses.sort()
-    distinct: Ints = uses[_differs_from_last(uses)]
+    found = np.concatenate([singles, pairs], dtype=np.uint64)
+    found <<= _ROW_BITS
+    found |= np.concatenate([rows, rows[1:][within]])
+    found.sort()
+    distinct: Ints = found[_differs_from_last(found)]
     return distinct
 
 
