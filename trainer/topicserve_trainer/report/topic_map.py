@@ -6,8 +6,9 @@ from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 from sklearn.manifold import TSNE
-from sklearn.preprocessing import normalize
+from sklearn.preprocessing import minmax_scale, normalize
 
 from topicserve_core.arrays import Floats
 from topicserve_core.authors.queries import author_interests
@@ -20,6 +21,11 @@ _WORDS, _WORDS_EACH = 500, (3, 14)
 _AUTHORS, _AUTHORS_EACH = 150, (1, 5)
 _DESCRIBING_WORDS = 20
 _JITTER = 1e-3
+# The gap between neighbours, as a share of what an even spread over the whole map would give.
+_GAP = 0.6
+# A name is wider than it is tall, so the page stretches this upright plane sideways.
+_PLANE = (1.0, 1.4)
+_SPREADING_ROUNDS = 200
 
 
 class Point(NamedTuple):
@@ -45,7 +51,7 @@ def topic_map(engine: Engine, cards: Sequence[TopicCard], space: SharedSpace | N
         points, vectors = _embeddings(space, cards, points)
     else:
         vectors = _readings(engine, cards, points)
-    return TopicMap(points, _project(vectors).round(3).tolist(), embedded=bool(space))
+    return TopicMap(points, _spread(_project(vectors)).round(4).tolist(), embedded=bool(space))
 
 
 def _choose(cards: Sequence[TopicCard]) -> list[Point]:
@@ -107,3 +113,16 @@ def _project(vectors: Floats) -> Floats:
         directions
     )
     return positions.astype(np.float64)
+
+
+def _spread(positions: Floats) -> Floats:
+    """Push close points apart. t-SNE packs a distinct topic into a spot with no room for names."""
+    spread: Floats = minmax_scale(positions) * _PLANE
+    gap = _GAP * np.sqrt(np.prod(_PLANE) / len(spread))
+    for _ in range(_SPREADING_ROUNDS):
+        first, second = KDTree(spread).query_pairs(gap, output_type="ndarray").T
+        apart = spread[first] - spread[second]
+        pushes = 0.1 * apart * (gap / (np.linalg.norm(apart, axis=1, keepdims=True) + 1e-9) - 1)
+        np.add.at(spread, first, pushes)
+        np.subtract.at(spread, second, pushes)
+    return spread

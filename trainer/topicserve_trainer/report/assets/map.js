@@ -7,6 +7,7 @@ const MARKS = {
 };
 const SIDES = { "top center": [0, -1], "middle right": [1, 0], "middle left": [-1, 0], "bottom center": [0, 1] };
 const LONGEST_NAME = 190;
+const HALO = Array(4).fill("0 0 3px #fff").join(", ");
 
 const overlap = (a, b) => Math.abs(a.x - b.x) < (a.w + b.w) / 2 && Math.abs(a.y - b.y) < (a.h + b.h) / 2;
 
@@ -43,44 +44,38 @@ function placeNames(points, [x0, x1], [y0, y1], width, height) {
   return placed;
 }
 
-async function drawMap(element, points) {
-  const groups = Object.keys(MARKS).map((kind) => points.filter((point) => point.kind === kind));
-  const traces = Object.entries(MARKS).map(([kind, { font, ...marker }], n) => {
-    const color = groups[n].map((point) => data.topics[point.topic].colour);
+function mapTraces(points, placed) {
+  return Object.entries(MARKS).map(([kind, { font, ...marker }]) => {
+    const own = points.filter((point) => point.kind === kind);
+    const color = own.map((point) => data.topics[point.topic].colour);
+    const role = (id) => (kind === "topic" ? `topic ${id}` : `${kind} of ${hoverName(data.topics[id].name)}`);
     return {
       mode: "markers+text",
-      x: groups[n].map((point) => point.x),
-      y: groups[n].map((point) => point.y),
+      x: own.map((point) => point.x),
+      y: own.map((point) => point.y),
       marker: { ...marker, color, line: { color: "#fff", width: kind === "word" ? 0 : 1 } },
-      textfont: kind === "topic" ? { ...font, color: INK, shadow: "0 0 3px #fff, 0 0 3px #fff" } : { ...font, color },
+      text: own.map((point) => placed.get(point)?.text ?? ""),
+      textposition: own.map((point) => placed.get(point)?.side ?? "top center"),
+      textfont: kind === "topic" ? { ...font, color: INK, shadow: HALO } : { ...font, color },
       hoverinfo: "text",
-      hovertext: groups[n].map(
-        ({ name, topic }) =>
-          `<b>${hoverName(name)}</b><br>` +
-          (kind === "topic" ? `topic ${topic}` : `${kind} of ${hoverName(data.topics[topic].name)}`),
-      ),
+      hovertext: own.map((point) => `<b>${hoverName(point.name)}</b><br>${role(point.topic)}`),
     };
   });
-  const extent = (key, margin) => {
+}
+
+async function drawMap(element, points) {
+  const height = Math.min(900, 480 + points.length / 2);
+  const whole = (key, margin) => {
     const values = points.map((point) => point[key]);
     const [least, most] = [Math.min(...values), Math.max(...values)];
-    return { visible: false, range: [least - (most - least) * margin, most + (most - least) * margin] };
+    return [least - (most - least) * margin, most + (most - least) * margin];
   };
-  await plot(element, traces, {
-    height: Math.min(900, 480 + points.length / 2),
-    margin: { l: 0, r: 0, t: 0, b: 0 },
-    xaxis: extent("x", 0.08),
-    yaxis: extent("y", 0.07),
-  });
-
-  const name = () => {
-    const { xaxis, yaxis } = element.layout;
-    const placed = placeNames(points, xaxis.range, yaxis.range, element.clientWidth, element.clientHeight);
-    return Plotly.restyle(element, {
-      text: groups.map((group) => group.map((point) => placed.get(point)?.text ?? "")),
-      textposition: groups.map((group) => group.map((point) => placed.get(point)?.side ?? "top center")),
-    });
+  const draw = (x = whole("x", 0.07), y = whole("y", 0.06)) => {
+    const traces = mapTraces(points, placeNames(points, x, y, element.clientWidth, height));
+    const axes = { xaxis: { visible: false, range: x }, yaxis: { visible: false, range: y } };
+    return plot(element, traces, { height, margin: { l: 0, r: 0, t: 0, b: 0 }, ...axes }, { doubleClick: false });
   };
-  element.on("plotly_relayout", name);
-  await name();
+  await draw();
+  element.on("plotly_relayout", () => draw(element.layout.xaxis.range, element.layout.yaxis.range));
+  element.on("plotly_doubleclick", () => draw());
 }

@@ -39,7 +39,7 @@ function axis(title, more = {}) {
   };
 }
 
-function plot(element, traces, layout) {
+function plot(element, traces, layout, config = {}) {
   element.style.height = `${layout.height}px`;
   return Plotly.react(
     element,
@@ -53,6 +53,6 @@ function plot(element, traces, layout) {
       ...layout,
       height: undefined,
     },
-    { responsive: true, displayModeBar: false, showTips: false, typesetMath: false },
+    { responsive: true, displayModeBar: false, showTips: false, typesetMath: false, ...config },
   );
 }
