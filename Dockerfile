@@ -1,19 +1,58 @@
-# By default a serving image for the CPU, with no torch. Other builds:
-#   --build-arg EXTRAS=gpu         serve on CUDA
-#   --build-arg EXTRAS=cpu,train   also train and fine-tune
-FROM python:3.11-slim AS build
-ARG EXTRAS=cpu
-COPY . /source
-RUN python -m venv /opt/topicserve \
-    && /opt/topicserve/bin/pip install --no-cache-dir "/source[${EXTRAS}]"
+# Three targets, described in docs/deployment.md:
+#   cpu      serves on the CPU, with no torch (the default)
+#   gpu      serves on CUDA, with no torch
+#   worker   trains and runs fine-tunes
+ARG BASE=docker.io/library/python:3.11-slim
 
-FROM python:3.11-slim
-RUN useradd --uid 10001 --create-home topicserve && install -d -o topicserve /models
-COPY --from=build /opt/topicserve /opt/topicserve
-USER 10001
-# Inside a container the server must listen beyond loopback, which it refuses to do until it is
-# given --allow-unauthenticated. See docs/operations.md.
-ENV PATH=/opt/topicserve/bin:$PATH TOPICSERVE_STORE=/models TOPICSERVE_HOST=0.0.0.0
-EXPOSE 50051 9464
+FROM ${BASE} AS build
+RUN python3 -m venv /opt/topicserve
+ENV PATH=/opt/topicserve/bin:$PATH PIP_NO_CACHE_DIR=1
+WORKDIR /source
+COPY . .
+
+FROM build AS build-cpu
+RUN pip install ".[cpu]"
+
+FROM build AS build-gpu
+RUN pip install ".[gpu]"
+
+FROM build AS build-worker
+# PyTorch's index of CPU builds makes the image several GB smaller. By default it can train on CUDA.
+ARG TORCH_INDEX=
+RUN pip install -c constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch \
+    && pip install -c constraints.txt ".[cpu,train,label]"
+
+FROM ${BASE} AS runtime
+RUN useradd --uid 10001 --user-group --no-create-home topicserve \
+    && install -d -o topicserve -g topicserve /models
+USER 10001:10001
+# Nothing is written outside /models and /tmp, so the rest can be read-only.
+ENV PATH=/opt/topicserve/bin:$PATH \
+    HOME=/tmp \
+    TOPICSERVE_STORE=/models \
+    TOPICSERVE_LOG_FORMAT=json
 ENTRYPOINT ["topicserve"]
+
+FROM runtime AS server
+# Beyond loopback, the server does not start without tokens or a client authority.
+ENV TOPICSERVE_HOST=0.0.0.0
+EXPOSE 50051 9464
+HEALTHCHECK --interval=15s --timeout=10s --start-period=5m CMD ["topicserve", "health"]
 CMD ["serve"]
+
+FROM runtime AS worker
+COPY --from=build-worker /opt/topicserve /opt/topicserve
+# It has the container to itself, so it need not leave a core to a server.
+ENV TOPICSERVE_WORKER_PRIORITY=normal TOPICSERVE_HEALTH_FILE=/tmp/alive
+HEALTHCHECK --interval=15s --timeout=10s --start-period=5m \
+    CMD ["sh", "-c", "find /tmp/alive -mmin -2 | grep -q ."]
+CMD ["worker"]
+
+FROM server AS gpu
+# CUDA and cuDNN are among the Python packages. Only the driver comes from the host.
+COPY --from=build-gpu /opt/topicserve /opt/topicserve
+ENV TOPICSERVE_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+FROM server AS cpu
+COPY --from=build-cpu /opt/topicserve /opt/topicserve
+ENV TOPICSERVE_DEVICE=cpu

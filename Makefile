@@ -7,7 +7,7 @@ GENERATE = $(PROTOC)/python -m grpc_tools.protoc -I protos \
 	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) \
 	protos/topicserve/v1/*.proto
 
-.PHONY: install demo test test-slow lint stubs check-stubs bench-serving bench-training
+.PHONY: install demo test test-slow test-faults test-images lint stubs check-stubs bench-serving bench-training
 
 install: .venv/.installed
 
@@ -24,6 +24,14 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+test-faults: install
+	$(BIN)/pytest -m faults
+
+# Needs buildah and root. See docs/deployment.md.
+BASE ?= docker.io/library/python:3.11-slim
+test-images: install
+	TOPICSERVE_TEST_BASE=$(BASE) $(BIN)/pytest -m images
 
 # Both need the public corpora and two idle cores. Pass options as ARGS="--corpora arxiv".
 bench-serving: install

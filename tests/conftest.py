@@ -6,6 +6,7 @@ from dataclasses import replace
 import grpc
 import pytest
 
+from tests.postgres import running_postgres
 from tests.s3 import Seaweed
 from tests.support import DATA, SAMPLE, Server, republish
 from topicserve.v1.topics_pb2_grpc import TopicServiceStub
@@ -43,6 +44,12 @@ def trained_store(tmp_path_factory, sample):
 def store(trained_store, tmp_path):
     """A copy of the trained store, for one test to change."""
     return Store(shutil.copytree(trained_store, tmp_path / "store"))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

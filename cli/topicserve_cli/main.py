@@ -14,6 +14,7 @@ _COMMANDS = {
     "label": ("label:label", "Label documents with a zero-shot language model."),
     "serve": ("serve:serve", "Serve the store's models over gRPC."),
     "worker": ("worker:worker", "Run fine-tune jobs."),
+    "health": ("health:health", "Check that a server is serving."),
     "models": ("models:app", "List, show, promote, roll back and prune models."),
 }
 

@@ -5,7 +5,6 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,7 +13,7 @@ from obstore.store import S3Store
 
 from tests.s3 import s3_variables
 from tests.support import SAMPLE, Server, free_ports, republish, topicserve, wait_until
-from topicserve_client import TopicClient, UnavailableError
+from topicserve_client import TopicClient
 from topicserve_core.engine import Engine
 from topicserve_core.errors import NotReady, Unavailable
 from topicserve_core.store.prune import prune
@@ -155,7 +154,7 @@ def test_wrong_settings_say_what_is_wrong(s3_url, monkeypatch):
 
 
 @pytest.mark.slow
-def test_train_serve_promote_and_prune_through_an_outage(s3_url, seaweed, copies, tmp_path):
+def test_train_serve_promote_and_prune(s3_url, copies, tmp_path):
     def command(*arguments):
         result = topicserve(*arguments, "--store", s3_url)
         assert result.returncode == 0, result.stderr
@@ -165,16 +164,6 @@ def test_train_serve_promote_and_prune_through_an_outage(s3_url, seaweed, copies
     republish(Store(s3_url), "news", "news")
     with Server(tmp_path / "logs", url=s3_url) as server, TopicClient(server.address) as client:
         assert answer(client) == ("Sports", 1)
-        with seaweed.frozen(), ThreadPoolExecutor() as pool:
-            listing = pool.submit(topicserve, "models", "list", "--store", s3_url)
-            while not listing.done():
-                assert answer(client) == ("Sports", 1)
-                time.sleep(0.1)
-            assert listing.result().stderr.startswith(f"Error: The store {s3_url} failed")
-            wait_until(lambda: "loaded versions serve on" in server.log())
-            with pytest.raises(UnavailableError, match="The store"):
-                client.promote("news")
-
         command("models", "promote", "news")
         wait_until(lambda: answer(client) == ("Sports", 2))
         assert command("models", "prune", "news", "--keep", 1) == "Deleted news@1.\n"

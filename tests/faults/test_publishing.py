@@ -16,7 +16,7 @@ from topicserve_core.errors import NotReady, Unavailable
 from topicserve_core.store import prune as pruning
 from topicserve_core.store.store import Draft, Store
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.faults
 
 
 @pytest.mark.parametrize("kind", ["folder", "s3"])
