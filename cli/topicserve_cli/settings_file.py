@@ -1,6 +1,5 @@
 """--settings FILE: a command's flags, kept in YAML or JSON."""
 
-import os
 from pathlib import Path
 
 from cyclopts import App, Argument, ArgumentCollection, CoercionError, Token
@@ -42,7 +41,7 @@ def apply_settings_file(app: App, commands: tuple[str, ...], arguments: Argument
                 raise Mistake(key, f"{quoted(name)} takes {count}. {QUOTE_ADVICE}")
             values = [text_of(i) for i in items if i.style or i.value not in ("", "null", "~")]
             if name in _FILE_FLAGS or (name == "store" and "://" not in "".join(values)):
-                values = [str(path.parent / os.path.expanduser(v)) for v in values]  # noqa: PTH111
+                values = [str(path.parent / Path(value).expanduser()) for value in values]
             if values and not flags[name].tokens:
                 try:
                     _set(flags[name], values, f"--{name}", str(path))

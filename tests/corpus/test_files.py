@@ -66,7 +66,6 @@ def test_no_formats_library_is_imported_before_it_is_needed():
     assert not {"pyarrow", "python_calamine", "pandas"} & set(modules)
 
 
-@pytest.mark.slow
 def test_real_exports_read_with_no_flags(data):
     counts = {"zotero.csv": 10, "pubmed.csv": 10, "embase_excel.csv": 10, "lens.csv": 100}
     counts |= {"lens.xlsx": 100, "wos_savedrecs.xls": 500}

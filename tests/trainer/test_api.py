@@ -1,7 +1,8 @@
 import pandas
 import pytest
 
-from tests.support import SAMPLE
+from tests.support import SAMPLE, Server, topicserve
+from topicserve_client import TopicClient
 from topicserve_core.errors import InvalidInput
 from topicserve_trainer.api import load, train
 
@@ -47,3 +48,14 @@ def test_evaluate_warns_of_documents_that_training_saw(trained_store):
 def test_a_bad_option_is_named(tmp_path, options, message):
     with pytest.raises(InvalidInput, match=message):
         train(["a"], "m", store=tmp_path, **options)
+
+
+@pytest.mark.slow
+def test_a_real_export_trains_into_a_model_that_knows_its_authors(data, tmp_path):
+    export = data.parent / "exports" / "wos_savedrecs.xls"
+    assert topicserve("train", export, "--name", "wos", cwd=tmp_path).returncode == 0
+    with Server(tmp_path / "models") as server, TopicClient(server.address) as client:
+        text = "Mass bleaching of corals on the Great Barrier Reef"
+        [best] = client.similar_authors("wos", text=text, top_k=1)
+        assert "coral" in client.author_interests("wos", best.name).topics[0].name
+        assert len(client.similar_authors("wos", author=best.name, top_k=10)) == 10

@@ -28,7 +28,8 @@ def describe_topics(dataset: Dataset, word_log_probs: Floats, weights: Floats) -
     variety = np.log(np.maximum(dataset.corpus.variety, _LEAST_VARIETY)).tolist()
     shares, suggestions = weights.mean(axis=0), suggest_keywords(dataset, weights.argmax(axis=1))
     relevance = word_log_probs - _WORD_EMPHASIS * np.log(shares @ np.exp(word_log_probs) + 1e-12)
-    relevance += [_VARIETY_WEIGHT * min(variety[word_ids[p]] for p in w.split(" ")) for w in words]
+    parts = map(dataset.vocabulary.words_of, words)
+    relevance += [_VARIETY_WEIGHT * min(variety[word_ids[p]] for p in own) for own in parts]
     counted = dataset.training[:: len(dataset.training) // _COUNTED_DOCUMENTS + 1]
     holders = dataset.counts[counted].sign().T.tocsr()
 

@@ -26,11 +26,12 @@ def suggest_keywords(dataset: Dataset, winners: Ints) -> list[Suggestions]:
     that other topics' documents hold too.
     """
     words, language = dataset.topic_word_texts(), dataset.analyzer.tokenizer.rules.language
-    parts = list({part for word in words for part in word.split(" ")})
+    words_of = dataset.vocabulary.words_of
+    parts = list({part for word in words for part in words_of(word)})
     stem_of = dict(zip(parts, stem_words(parts, language), strict=True))
 
     def stems(terms: Iterable[str]) -> set[frozenset[str]]:
-        return {frozenset(stem_of[part] for part in term.split(" ")) for term in terms}
+        return {frozenset(stem_of[part] for part in words_of(term)) for term in terms}
 
     def forms(keywords: Iterable[str]) -> set[frozenset[str]]:
         return stems(dataset.vocabulary.term(t) for k in keywords for t in dataset.keyword_terms[k])

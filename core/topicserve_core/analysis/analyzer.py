@@ -45,6 +45,7 @@ class Analyzer:
     ) -> None:
         self.tokenizer = tokenizer
         self.vocabulary = vocabulary
+        vocabulary.of_bigrams = bool(tokenizer.rules.bigram_characters)
         self._common_chunks = common_chunks
         self._common_words = common_words
         # Ids are kept as bytes, so that joining a document's chunks is one C call.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -79,6 +80,8 @@ class Vocabulary:
         self.phrase_keys = phrase_keys
         self.term_weights = term_weights
         self.weighting = weighting
+        # Whether Chinese and Japanese words are overlapping bigrams. Its analyzer knows.
+        self.of_bigrams = False
         self.word_ids = dict(zip(words, range(len(words)), strict=True))
         self.is_wordlike = np.fromiter(map(is_wordlike, words), bool, len(words))
         positions = np.arange(_LAST_POSITION + 1)
@@ -95,15 +98,27 @@ class Vocabulary:
         if term_id < len(self.words):
             return self.words[term_id]
         first, last = divmod(int(self.phrase_keys[term_id - len(self.words)]), 2**_TERM_BITS)
-        return f"{self.term(first)} {self.words[last]}"
+        return self._join(self.term(first), self.words[last])
 
     @cached_property
     def terms(self) -> list[str]:
         terms = list(self.words)
         firsts, lasts = split_phrase_key(self.phrase_keys)
         for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True):
-            terms.append(f"{terms[first]} {terms[last]}")
+            terms.append(self._join(terms[first], terms[last]))
         return terms
+
+    def _join(self, start: str, word: str) -> str:
+        overlaps = self.of_bigrams and len(word) == 2 and start[-1] == word[0] >= "\u3000"
+        return start + word[1] if overlaps else f"{start} {word}"
+
+    def words_of(self, term: str) -> list[str]:
+        """The words of a term that is written as `term` writes it."""
+        words: list[str] = []
+        for part in term.split(" "):
+            joined = self.of_bigrams and part[0] >= "\u3000" and part not in self.word_ids
+            words += map("".join, pairwise(part)) if joined else [part]
+        return words
 
     def find(self, words: Sequence[str]) -> int:
         """The id of the term made of these words, or UNKNOWN."""

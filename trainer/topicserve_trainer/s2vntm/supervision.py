@@ -70,7 +70,8 @@ def _cues(dataset: Dataset, terms: Sequence[TopicTerms], taught: Mask) -> list[t
         found = own.forms
         if not found and topic.label is not None and not taught[number]:
             # It has lost its keywords, and so goes by the words that it had.
-            words = (dataset.vocabulary.find(word.split(" ")) for word, _ in topic.words)
+            vocabulary = dataset.vocabulary
+            words = (vocabulary.find(vocabulary.words_of(word)) for word, _ in topic.words)
             found = [t for t in words if t in dataset.topic_words and t not in own.banned]
             del found[_STAND_IN_WORDS:]
         cues += [(term, number) for term in found]
