@@ -95,7 +95,7 @@ class Server:
 
     def _started(self):
         assert self.process.poll() is None, self.log()
-        return re.search(r"Serving on (\S+), with metrics at (\S+)\n", self.log())
+        return re.search(r"Serving on (\S+), with metrics at (\S+/metrics)", self.log())
 
     def log(self):
         return self._log.read_text()

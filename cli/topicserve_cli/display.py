@@ -1,6 +1,5 @@
 """What the commands print."""
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -17,11 +16,6 @@ out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 if not out.is_terminal:
     out.width = 1_000  # In a pipe or a log, each row stays on one line.
-
-
-def start_logging() -> None:
-    """For commands that run until they are stopped."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
 
 
 @contextmanager

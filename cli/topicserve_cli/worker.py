@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from topicserve_cli.display import start_logging
 from topicserve_cli.options import DEFAULT_STORE, DeviceOption, StoreOption
+from topicserve_core.logs import LogFormat, LogLevel, LogSettings, start_logging
 
 JobsUrlOption = Annotated[
     str | None,
@@ -27,6 +27,16 @@ PriorityOption = Annotated[
         "but jobs crawl on a saturated machine. normal competes for every core.",
     ),
 ]
+LogFormatOption = Annotated[
+    LogFormat, Parameter(env_var="TOPICSERVE_LOG_FORMAT", help="json writes one object a line.")
+]
+LogLevelOption = Annotated[
+    LogLevel,
+    Parameter(
+        env_var="TOPICSERVE_LOG_LEVEL",
+        help="info logs the calls that fail, and debug every call. No level logs a document.",
+    ),
+]
 
 
 def worker(
@@ -35,6 +45,8 @@ def worker(
     jobs_url: JobsUrlOption = None,
     device: DeviceOption = "auto",
     worker_priority: PriorityOption = "idle",
+    log_format: LogFormatOption = "text",
+    log_level: LogLevelOption = "info",
     stop_with_stdin: Annotated[bool, Parameter(env_var="TOPICSERVE_STOP_WITH_STDIN")] = False,
 ) -> None:
     """Run fine-tune jobs, one at a time.
@@ -49,7 +61,7 @@ def worker(
     # Imported late, so that --help need not wait for DBOS.
     from topicserve_trainer.worker import run_worker
 
-    start_logging()
+    start_logging(LogSettings(log_format, log_level))
     run_worker(store, jobs_url, device, yielding=worker_priority == "idle")
 
 

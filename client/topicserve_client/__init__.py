@@ -10,7 +10,9 @@ from topicserve_client.errors import (
     JobCancelledError,
     JobFailedError,
     NotFoundError,
+    PermissionDeniedError,
     TopicError,
+    UnauthenticatedError,
     UnavailableError,
 )
 from topicserve_client.jobs import AsyncJob, Job
@@ -58,11 +60,13 @@ __all__ = [
     "ModelDescription",
     "ModelVersion",
     "NotFoundError",
+    "PermissionDeniedError",
     "Ranked",
     "Topic",
     "TopicClient",
     "TopicError",
     "TopicWeight",
+    "UnauthenticatedError",
     "UnavailableError",
     "WordWeight",
 ]

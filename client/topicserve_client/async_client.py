@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar, Unpack
 
 from topicserve_client.arguments import Name
 from topicserve_client.async_connection import AsyncConnection
-from topicserve_client.channel import DEFAULT_TARGET, DEFAULT_TIMEOUT
+from topicserve_client.channel import DEFAULT_TARGET, DEFAULT_TIMEOUT, Endpoint, Security
 from topicserve_client.jobs import AsyncJob
 from topicserve_client.methods import authors, documented_as, inference, models, tuning
 from topicserve_client.methods.authors import InterestsOptions
@@ -81,9 +81,13 @@ class AsyncTopicClient:
     """
 
     def __init__(
-        self, target: str = DEFAULT_TARGET, *, timeout: float | None = DEFAULT_TIMEOUT
+        self,
+        target: str = DEFAULT_TARGET,
+        *,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        **security: Unpack[Security],
     ) -> None:
-        self._connection = AsyncConnection(target, timeout)
+        self._connection = AsyncConnection(Endpoint(target, **security), timeout)
 
     async def close(self) -> None:
         await self._connection.close()

@@ -2,14 +2,14 @@
 
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import grpc
 
-from topicserve.v1.topics_pb2_grpc import TopicServiceStub
 from topicserve_client import channel
 from topicserve_client.plans import Call, Chunks, Pages
+from topicserve_client.pool import Lane, Pool
 
 T = TypeVar("T")
 
@@ -17,23 +17,24 @@ T = TypeVar("T")
 class AsyncConnection:
     """Belongs to the event loop of its first call, so it can be made before there is one."""
 
-    def __init__(self, target: str, timeout: float | None) -> None:
-        self._target = target
+    def __init__(self, endpoint: channel.Endpoint, timeout: float | None) -> None:
+        self._endpoint = endpoint
         self.timeout = timeout
 
     @cached_property
-    def _channel(self) -> Any:
-        return channel.open_channel(grpc.aio, self._target)
-
-    @cached_property
-    def stub(self) -> Any:
-        return TopicServiceStub(self._channel)
+    def _pool(self) -> Pool:
+        return Pool(partial(self._endpoint.open, grpc.aio))
 
     async def close(self) -> None:
-        await self._channel.close()
+        for lane in self._pool.lanes:
+            await lane.channel.close()
 
     async def run(self, call: Call[T]) -> T:
-        return await self._collect(call, self._start(call))
+        return await self._collect(call, *self._start(call))
+
+    def watch(self, request: Any, timeout: float) -> Any:
+        stub = self._pool.pick().stub
+        return stub.WatchJob(request, timeout=timeout, metadata=self._endpoint.metadata)
 
     async def pages(self, plan: Pages[T]) -> AsyncIterator[T]:
         while plan.call:
@@ -41,31 +42,34 @@ class AsyncConnection:
                 yield item
 
     async def chunks(self, plan: Chunks[T]) -> AsyncGenerator[list[T], None]:
-        pending: deque[tuple[Call[list[T]], Any]] = deque()
+        pending: deque[tuple[Call[list[T]], Lane, Any]] = deque()
         try:
             async for call in plan.async_calls():
-                pending.append((call, self._start(call)))
+                pending.append((call, *self._start(call)))
                 if len(pending) >= plan.window:
                     yield await self._collect(*pending.popleft())
             while pending:
                 yield await self._collect(*pending.popleft())
             plan.finish()
         finally:
-            for _, started in pending:
+            for _, _, started in pending:
                 started.cancel()
 
-    def _start(self, call: Call[Any]) -> Any:
+    def _start(self, call: Call[Any]) -> tuple[Lane, Any]:
+        lane = self._pool.pick()
         timeout = self.timeout if call.timeout is None else call.timeout
-        return getattr(self.stub, call.method)(call.request, timeout=timeout)
+        method = getattr(lane.stub, call.method)
+        return lane, method(call.request, timeout=timeout, metadata=self._endpoint.metadata)
 
-    async def _collect(self, call: Call[T], started: Any) -> T:
+    async def _collect(self, call: Call[T], lane: Lane, started: Any) -> T:
         try:
             reply = await started
         except grpc.RpcError as failure:
             try:
                 if failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
-                    await channel.probe(self._channel)
+                    await channel.probe(lane.channel)
             except grpc.RpcError as probed:
-                raise channel.explain(call, failure, self._target, probed) from None
-            raise channel.explain(call, failure, self._target, None) from None
+                raise channel.explain(call, failure, self._endpoint.target, probed) from None
+            raise channel.explain(call, failure, self._endpoint.target, None) from None
+        self._pool.learn(lane, await started.trailing_metadata())
         return call.convert(reply)

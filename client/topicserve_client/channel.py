@@ -1,8 +1,11 @@
 """The one place where channels are made, with their retries and limits."""
 
 import json
+import re
+from os import PathLike
+from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import grpc
 
@@ -15,6 +18,7 @@ DEFAULT_TIMEOUT = 30.0
 
 _SERVICE = "topicserve.v1.TopicService"
 _SERVICE_CONFIG = {
+    "loadBalancingConfig": [{"round_robin": {}}],
     "methodConfig": [
         {
             "name": [{"service": _SERVICE}],
@@ -24,7 +28,8 @@ _SERVICE_CONFIG = {
                 "initialBackoff": "0.1s",
                 "backoffMultiplier": 3,
                 "maxBackoff": "3s",
-                "retryableStatusCodes": ["UNAVAILABLE"],
+                # A server that is stopping cancels the calls that it has not begun.
+                "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"],
             },
         },
         {
@@ -37,11 +42,12 @@ _SERVICE_CONFIG = {
         },
         # An open watch has no deadline to end its wait. The job handle reconnects instead.
         {"name": [{"service": _SERVICE, "method": "WatchJob"}], "waitForReady": False},
-    ]
+    ],
 }
 _OPTIONS = [
     ("grpc.service_config", json.dumps(_SERVICE_CONFIG)),
     ("grpc.max_receive_message_length", -1),
+    ("grpc.use_local_subchannel_pool", 1),  # Or a pool's channels would share one connection.
     # gRPC does not retry a request that is larger than this, and its default is 256 KiB.
     ("grpc.per_rpc_retry_buffer_size", MAX_MESSAGE_BYTES),
     # By default the pause between attempts to connect grows to two minutes.
@@ -50,9 +56,41 @@ _OPTIONS = [
 ]
 
 
-def open_channel(api: ModuleType, target: str) -> Any:
-    """A channel from `grpc` or `grpc.aio`. It connects at the first call."""
-    return api.insecure_channel(target, options=_OPTIONS)
+class Security(TypedDict, total=False):
+    """`TopicClient` describes these."""
+
+    token: str | None
+    tls: bool
+    ca_cert: str | PathLike[str] | None
+    client_cert: str | PathLike[str] | None
+    client_key: str | PathLike[str] | None
+
+
+class Endpoint:
+    """Where a server is, and how to be let in."""
+
+    def __init__(self, target: str, **security: Unpack[Security]) -> None:
+        if unknown := sorted(security.keys() - Security.__annotations__.keys()):
+            raise TypeError(f"The client has no option {unknown[0]!r}.")
+        self.target = target
+        self.metadata: tuple[tuple[str, str], ...] | None = None
+        if (token := security.get("token")) is not None:
+            if not re.fullmatch(r"[!-~]+", token := token.strip()):
+                raise errors.invalid("token", "must be printable ASCII, and not empty.")
+            self.metadata = (("authorization", f"Bearer {token}"),)
+        paths = [security.get("ca_cert"), security.get("client_key"), security.get("client_cert")]
+        if bool(paths[1]) != bool(paths[2]):
+            raise errors.invalid("client_cert", "and client_key go together.")
+        self._credentials = None
+        if security.get("tls") or any(paths):
+            files = (Path(path).read_bytes() if path else None for path in paths)
+            self._credentials = grpc.ssl_channel_credentials(*files)
+
+    def open(self, api: ModuleType) -> Any:
+        """A channel from `grpc` or `grpc.aio`. It connects at the first call."""
+        if self._credentials:
+            return api.secure_channel(self.target, self._credentials, options=_OPTIONS)
+        return api.insecure_channel(self.target, options=_OPTIONS)
 
 
 def probe(channel: Any) -> Any:
@@ -70,8 +108,8 @@ def explain(
     error = errors.from_rpc(failure)
     if probed and probed.code() is grpc.StatusCode.UNAVAILABLE:
         error = errors.UnavailableError(
-            f"Could not reach a server at {target}. Check the address, and that "
-            f"`topicserve serve` is running ({probed.details()})."
+            f"Could not reach a server at {target}. Check the address, that `topicserve serve` is "
+            f"running, and that both ends use TLS or neither ({probed.details()})."
         )
     elif isinstance(error, errors.DeadlineExceededError):
         error.message = f"{target} did not answer {call.method} in time. Try a longer timeout."

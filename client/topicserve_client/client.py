@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar, Unpack, overload
 
 from topicserve_client.arguments import Name
-from topicserve_client.channel import DEFAULT_TARGET, DEFAULT_TIMEOUT
+from topicserve_client.channel import DEFAULT_TARGET, DEFAULT_TIMEOUT, Endpoint, Security
 from topicserve_client.connection import Connection
 from topicserve_client.jobs import Job
 from topicserve_client.methods import authors, documented_as, inference, models, tuning
@@ -54,15 +54,24 @@ def _jobs(plan: Callable[P, Pages[JobStatus]]) -> Method[P, Iterator[Job]]:
 class TopicClient:
     """A client for a topicserve server. Make one, and share it between threads.
 
-    target: "host:port".
+    target: "host:port". Calls are spread over all of the host's addresses. For several servers
+        with no common name, write "ipv4:10.0.0.1:50051,10.0.0.2:50051".
     timeout: the seconds that each request may take, with its retries and any wait for the server
         to come up. Every method takes a `timeout` of its own. None here sets no limit.
+    token: a bearer token, if the server needs one.
+    tls: encrypt, trusting the usual authorities. Any of the files below implies it.
+    ca_cert: a PEM file of the authorities to trust instead.
+    client_cert, client_key: PEM files, if the server needs a client certificate.
     """
 
     def __init__(
-        self, target: str = DEFAULT_TARGET, *, timeout: float | None = DEFAULT_TIMEOUT
+        self,
+        target: str = DEFAULT_TARGET,
+        *,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        **security: Unpack[Security],
     ) -> None:
-        self._connection = Connection(target, timeout)
+        self._connection = Connection(Endpoint(target, **security), timeout)
 
     def close(self) -> None:
         self._connection.close()

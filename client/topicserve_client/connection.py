@@ -2,14 +2,15 @@
 
 from collections import deque
 from collections.abc import Generator, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 import grpc
 
-from topicserve.v1.topics_pb2_grpc import TopicServiceStub
 from topicserve_client import channel
 from topicserve_client.errors import TopicError
 from topicserve_client.plans import Call, Chunks, Pages
+from topicserve_client.pool import Lane, Pool
 
 T = TypeVar("T")
 
@@ -17,58 +18,67 @@ T = TypeVar("T")
 class Connection:
     """Safe to share between threads: each plan holds its own state."""
 
-    def __init__(self, target: str, timeout: float | None) -> None:
-        self._target = target
+    def __init__(self, endpoint: channel.Endpoint, timeout: float | None) -> None:
+        self._endpoint = endpoint
         self.timeout = timeout
-        self._channel = channel.open_channel(grpc, target)
-        self.stub = TopicServiceStub(self._channel)
+        self._pool = Pool(partial(endpoint.open, grpc))
 
     def close(self) -> None:
-        self._channel.close()
+        for lane in self._pool.lanes:
+            lane.channel.close()
 
     def run(self, call: Call[T]) -> T:
+        lane = self._pool.pick()
         try:
-            reply = getattr(self.stub, call.method)(call.request, timeout=self._seconds(call))
+            reply, ended = self._send(getattr(lane.stub, call.method).with_call, call)
         except grpc.RpcError as failure:
-            raise self._explain(call, failure) from None
+            raise self._explain(call, lane, failure) from None
+        self._pool.learn(lane, ended.trailing_metadata())
         return call.convert(reply)
+
+    def watch(self, request: Any, timeout: float) -> Any:
+        stub = self._pool.pick().stub
+        return stub.WatchJob(request, timeout=timeout, metadata=self._endpoint.metadata)
 
     def pages(self, plan: Pages[T]) -> Iterator[T]:
         while plan.call:
             yield from self.run(plan.call)
 
     def chunks(self, plan: Chunks[T]) -> Generator[T, None, None]:
-        pending: deque[tuple[Call[list[T]], Any]] = deque()
+        pending: deque[tuple[Call[list[T]], Lane, Any]] = deque()
         try:
             for call in plan.calls():
                 if plan.window == 1:  # A future would cost a thread, and most inputs end here.
                     yield from self.run(call)
                     continue
-                method = getattr(self.stub, call.method)
-                pending.append((call, method.future(call.request, timeout=self._seconds(call))))
+                lane = self._pool.pick()
+                future = self._send(getattr(lane.stub, call.method).future, call)
+                pending.append((call, lane, future))
                 if len(pending) >= plan.window:
                     yield from self._collect(*pending.popleft())
             while pending:
                 yield from self._collect(*pending.popleft())
             plan.finish()
         finally:
-            for _, future in pending:
+            for _, _, future in pending:
                 future.cancel()
 
-    def _collect(self, call: Call[T], future: Any) -> T:
+    def _send(self, method: Any, call: Call[Any]) -> Any:
+        timeout = self.timeout if call.timeout is None else call.timeout
+        return method(call.request, timeout=timeout, metadata=self._endpoint.metadata)
+
+    def _collect(self, call: Call[T], lane: Lane, future: Any) -> T:
         try:
             reply = future.result()
         except grpc.RpcError as failure:
-            raise self._explain(call, failure) from None
+            raise self._explain(call, lane, failure) from None
+        self._pool.learn(lane, future.trailing_metadata())
         return call.convert(reply)
 
-    def _seconds(self, call: Call[Any]) -> float | None:
-        return self.timeout if call.timeout is None else call.timeout
-
-    def _explain(self, call: Call[Any], failure: grpc.RpcError) -> TopicError:
+    def _explain(self, call: Call[Any], lane: Lane, failure: grpc.RpcError) -> TopicError:
         try:
             if failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
-                channel.probe(self._channel)
+                channel.probe(lane.channel)
         except grpc.RpcError as probed:
-            return channel.explain(call, failure, self._target, probed)
-        return channel.explain(call, failure, self._target, None)
+            return channel.explain(call, failure, self._endpoint.target, probed)
+        return channel.explain(call, failure, self._endpoint.target, None)

@@ -21,6 +21,7 @@ class TopicError(Exception):
         self.reason = reason  # A constant to branch on, where the server gives one.
         self.field = field  # What was at fault, such as "documents[3].text".
         self.suggestions = list(suggestions)  # Near matches for a name that was not found.
+        self.request_id = ""  # Finds the call in the server's log.
 
     def __str__(self) -> str:
         return self.message
@@ -48,6 +49,18 @@ class FailedPreconditionError(TopicError):
     """The model or the server cannot do this."""
 
     status = grpc.StatusCode.FAILED_PRECONDITION
+
+
+class UnauthenticatedError(TopicError):
+    """The server needs a token, and was given none that it knows."""
+
+    status = grpc.StatusCode.UNAUTHENTICATED
+
+
+class PermissionDeniedError(TopicError):
+    """The call needs an admin token."""
+
+    status = grpc.StatusCode.PERMISSION_DENIED
 
 
 class UnavailableError(TopicError):
@@ -81,6 +94,8 @@ _BY_STATUS = {
         NotFoundError,
         AlreadyExistsError,
         FailedPreconditionError,
+        UnauthenticatedError,
+        PermissionDeniedError,
         UnavailableError,
         DeadlineExceededError,
     )
@@ -95,11 +110,12 @@ def invalid(field: str, problem: str) -> InvalidArgumentError:
 def from_rpc(failure: grpc.RpcError) -> TopicError:
     """The exception for a failed RPC, with what its google.rpc.ErrorInfo says."""
     info = error_details_pb2.ErrorInfo()
-    trailers: Any = failure.trailing_metadata() or ()
-    for key, value in trailers:
-        if key == "grpc-status-details-bin":
-            for detail in status_pb2.Status.FromString(value).details:
-                detail.Unpack(info)  # Leaves `info` alone if the detail is of another type.
+    pairs: Any = failure.trailing_metadata() or ()
+    trailers = dict(iter(pairs))
+    for detail in status_pb2.Status.FromString(
+        trailers.get("grpc-status-details-bin", b"")
+    ).details:
+        detail.Unpack(info)  # Leaves `info` alone if the detail is of another type.
     status = failure.code()
     error = _BY_STATUS.get(status, TopicError)(
         failure.details() or status.name,
@@ -108,4 +124,5 @@ def from_rpc(failure: grpc.RpcError) -> TopicError:
         suggestions=json.loads(info.metadata.get("suggestions", "[]")),
     )
     error.status = status
+    error.request_id = trailers.get("x-request-id", "")
     return error

@@ -115,7 +115,7 @@ class Job(_Handle):
             yield from watch.news(connection.run(poll))
             if watch.ended:
                 return
-            stream = connection.stub.WatchJob(watch.request, timeout=watch.stream_seconds())
+            stream = connection.watch(watch.request, watch.stream_seconds())
             try:
                 for reply in stream:
                     yield from watch.news(replies.job(reply.job))
@@ -158,7 +158,7 @@ class AsyncJob(_Handle):
                 yield status
             if watch.ended:
                 return
-            stream = connection.stub.WatchJob(watch.request, timeout=watch.stream_seconds())
+            stream = connection.watch(watch.request, watch.stream_seconds())
             try:
                 async for reply in stream:
                     for status in watch.news(replies.job(reply.job)):

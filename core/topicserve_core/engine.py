@@ -1,5 +1,6 @@
 """The one inference path. The server, the commands and the trainer's scores all use it."""
 
+import time
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple, Self, TypeVar
@@ -60,6 +61,7 @@ class Scores(NamedTuple):
     topics: Floats  # [documents, topics], in the order of `info.topics`
     labels: Floats  # [documents, labels], in the order of `info.labels`
     known_word_share: Floats  # [documents]; where it is 0, the rest means nothing
+    analysis_seconds: float
 
 
 class Engine:
@@ -110,16 +112,21 @@ class Engine:
         return self._authors
 
     def score(self, texts: Sequence[str]) -> Scores:
+        began = time.perf_counter()
         sequences = self.analyzer.word_ids(texts)
         vocabulary = self.analyzer.vocabulary
         features = inputs = vocabulary.features(sequences)
+        known = vocabulary.known_share(sequences)
+        analysis_seconds = time.perf_counter() - began
         if self._sentences:
             inputs = self._sentences.extend(features, self._sentences.encoder.embed(texts))
         logits = self.encoder.topic_logits(inputs)
-        return Scores(features, logits, *self.scorer(logits), vocabulary.known_share(sequences))
+        return Scores(features, logits, *self.scorer(logits), known, analysis_seconds)
 
     def infer(self, texts: Sequence[str], options: Options = Options()) -> list[Result]:  # noqa: B008
-        scores = self.score(texts)
+        return self.results(self.score(texts), options)
+
+    def results(self, scores: Scores, options: Options) -> list[Result]:
         rows = zip(
             _best(scores.topics, self.info.topics, options.top_k),
             _best(scores.labels, self._labels, options.top_k),

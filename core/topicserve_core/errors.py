@@ -42,6 +42,21 @@ class Unavailable(TopicserveError):
     """The same request may succeed later."""
 
 
+class Overloaded(Unavailable):
+    """The server has more work waiting than it can do in time."""
+
+    def __init__(self) -> None:
+        super().__init__("The server is overloaded. Retry shortly.")
+
+
+class Unauthenticated(TopicserveError):
+    """The caller gave no token that the server knows."""
+
+
+class NotAllowed(TopicserveError):
+    """The caller's token does not cover this request."""
+
+
 def quoted(text: str) -> str:
     """Quote a user's string for a message, cut short so that it fits in a gRPC trailer."""
     return repr(text if len(text) <= _QUOTED_CHARACTERS else text[:_QUOTED_CHARACTERS] + "…")

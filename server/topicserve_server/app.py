@@ -1,134 +1,124 @@
-"""Starts the server, and stops it gracefully."""
+"""One server process: puts the services together, serves, and stops gracefully."""
 
 import asyncio
 import gc
-import ipaddress
 import logging
 import signal
-from dataclasses import dataclass
+from contextlib import suppress
 
 import grpc
-import prometheus_client
 import uvloop
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
-from topicserve_core.errors import InvalidInput, NotReady
-from topicserve_core.runtime import DeviceChoice, choose_device
+from topicserve_core.errors import NotReady
+from topicserve_core.runtime import choose_device
 from topicserve_core.store.store import Store
+from topicserve_server import metrics, ports
+from topicserve_server.access import Tokens, tls_credentials
 from topicserve_server.authors import AuthorService
-from topicserve_server.batcher import Batcher
+from topicserve_server.calls import Calls
 from topicserve_server.catalogue import CatalogueService
-from topicserve_server.child_worker import ChildWorker, Command
+from topicserve_server.child_worker import ChildWorker
 from topicserve_server.inference import InferenceService
 from topicserve_server.jobs import JobService
-from topicserve_server.metrics import DEVICE
+from topicserve_server.monitor import monitor
 from topicserve_server.registry import Registry
 from topicserve_server.requests import MAX_MESSAGE_BYTES
 from topicserve_server.rpc import SERVICE, add_handlers
+from topicserve_server.scheduler import Scheduler
+from topicserve_server.settings import ServerSettings
+from topicserve_server.siblings import POLL_SECONDS, Siblings, Stage
+from topicserve_server.tracing import start_tracing
 
 _log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 20
+_FLUSH_SECONDS = 2
+# Clients reconnect after this, between calls, and so find new replicas and replaced processes.
+_CONNECTION_AGE_MS = 300_000
 
 
-@dataclass(frozen=True)
-class ServerSettings:
-    store: str
-    host: str
-    port: int
-    metrics_port: int
-    device: DeviceChoice
-    allow_unauthenticated: bool
-    jobs_url: str | None
-    # Starts the worker to keep running beside the server, if there is to be one.
-    worker: Command | None
-
-
-def serve(settings: ServerSettings) -> None:
+def run_process(settings: ServerSettings, siblings: Siblings) -> None:
     """Serve until SIGINT or SIGTERM."""
-    if not (settings.allow_unauthenticated or _is_loopback(settings.host)):
-        raise InvalidInput(
-            f"--host {settings.host} would let anyone who can reach it read and change your "
-            "models. If the network itself is protected, add --allow-unauthenticated."
-        )
-    uvloop.run(_serve(settings))
+    uvloop.run(_serve(settings, siblings))
 
 
-async def _serve(settings: ServerSettings) -> None:
+async def _serve(settings: ServerSettings, siblings: Siblings) -> None:
+    first = siblings.index == 0  # What a server does once, its first process does.
     store = Store(settings.store)
     device, why_not_cuda = choose_device(settings.device)
-    DEVICE.labels(device).set(1)
-    _log.info("Models run on %s%s", device, why_not_cuda and f", since {why_not_cuda}")
-    registry = Registry(store, device)
+    metrics.DEVICE.labels(device).set(1)
+    if first:
+        _log.info("Models run on %s%s", device, why_not_cuda and f", since {why_not_cuda}")
+    registry = Registry(store, device, siblings)
     jobs = JobService(registry, settings.jobs_url)
+    calls = Calls(Tokens(settings.access), start_tracing(), siblings)
+    scheduler = Scheduler(calls, settings.max_queue_seconds)
 
     server = grpc.aio.server(
         options=[
-            ("grpc.so_reuseport", 0),  # Or a second server would silently share the port.
+            ("grpc.so_reuseport", int(siblings.count > 1)),
             ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+            ("grpc.max_connection_age_ms", _CONNECTION_AGE_MS),
         ]
     )
+    inference = InferenceService(registry, scheduler)
     add_handlers(
-        server,
-        [
-            InferenceService(registry, Batcher()),
-            CatalogueService(registry),
-            AuthorService(registry),
-            jobs,
-        ],
+        server, calls, [inference, CatalogueService(registry), AuthorService(registry), jobs]
     )
     health_service = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
-    names = [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
-    reflection.enable_server_reflection(names, server)
-    address, metrics_address = _listen(server, settings)
+    await health_service.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
 
     background = []
-    if settings.worker and not jobs.refusal and store.objects.writable:
+    if first and settings.worker and not jobs.refusal and store.objects.writable:
         jobs.child = ChildWorker(settings.worker)
         background.append(asyncio.create_task(jobs.child.supervise()))
     await registry.refresh_all()
     gc.freeze()  # Collections need not walk the libraries and vocabularies again.
+    background.append(asyncio.create_task(registry.follow()))
+    background.append(asyncio.create_task(monitor(registry, scheduler, jobs if first else None)))
+    await siblings.start_together()
+
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    await health_service.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
+    _listen(server, settings)
     await server.start()
-    _log.info("Serving on %s, with metrics at http://%s/metrics", address, metrics_address)
+    starting = not siblings.all_reached(Stage.SERVING)
+    siblings.reach(Stage.SERVING)
+    if starting and siblings.all_reached(Stage.SERVING):
+        ports.announce(settings.host, settings.port, settings.metrics_port)
 
-    background.append(asyncio.create_task(registry.follow()))
     await stopping.wait()
     _log.info("Stopping")
+    await health_service.enter_graceful_shutdown()
+    await asyncio.sleep(settings.stop_delay)
     jobs.stop()
     for task in background:
         task.cancel()
-    await health_service.enter_graceful_shutdown()
-    await server.stop(_DRAIN_SECONDS)
+    siblings.reach(Stage.ABSENT)
+    await _drain(server, calls)
     await asyncio.wait(background)
 
 
-def _listen(server: grpc.aio.Server, settings: ServerSettings) -> tuple[str, str]:
-    """Take both ports, and return their addresses."""
-    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+def _listen(server: grpc.aio.Server, settings: ServerSettings) -> None:
+    address = ports.address(settings.host, settings.port)
     try:
-        port = server.add_insecure_port(f"{host}:{settings.port}")
+        if credentials := tls_credentials(settings.access):
+            server.add_secure_port(address, credentials)
+        else:
+            server.add_insecure_port(address)
     except RuntimeError:
-        raise NotReady(
-            f"Cannot listen on {host}:{settings.port}. Is it taken? Choose another with --port."
-        ) from None
-    try:
-        metrics, _ = prometheus_client.start_http_server(settings.metrics_port, settings.host)
-    except OSError as error:
-        raise NotReady(
-            f"Cannot listen on {host}:{settings.metrics_port}: {error.strerror}. Choose another "
-            "with --metrics-port."
-        ) from None
-    return f"{host}:{port}", f"{host}:{metrics.server_port}"
+        raise NotReady(f"Cannot listen on {address}. Choose another with --port.") from None
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+async def _drain(server: grpc.aio.Server, calls: Calls) -> None:
+    """Refuse new calls and finish the rest. A health watch never ends, so it is not waited for."""
+    stopped = asyncio.ensure_future(server.stop(_DRAIN_SECONDS))
+    await asyncio.sleep(POLL_SECONDS)
+    while calls.active and not stopped.done():
+        await asyncio.sleep(POLL_SECONDS)
+    with suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.shield(stopped), _FLUSH_SECONDS)
+    await server.stop(0)

@@ -12,7 +12,7 @@ from topicserve.v1 import topics_pb2 as pb
 from topicserve_core.authors import queries
 from topicserve_core.authors.directory import Author
 from topicserve_core.engine import Engine
-from topicserve_core.errors import InvalidInput, Unavailable
+from topicserve_core.errors import InvalidInput, Overloaded
 from topicserve_core.manifest import Topic
 from topicserve_server.registry import Registry, Served
 from topicserve_server.requests import check_texts, count_or, page
@@ -71,7 +71,7 @@ class AuthorService:
 
     async def _in_thread(self, answer: Callable[[Served, Any], _T], *arguments: Any) -> _T:
         if not self._room:
-            raise Unavailable("The server is overloaded. Retry shortly.")
+            raise Overloaded
         self._room -= 1
         try:
             loop = asyncio.get_running_loop()
@@ -90,7 +90,7 @@ def _is_quick(engine: Engine, request: pb.AuthorInterestsRequest) -> bool:
 
 
 def _interests(served: Served, request: pb.AuthorInterestsRequest) -> pb.AuthorInterestsResponse:
-    manifest, engine = served
+    manifest, engine = served.manifest, served.engine
     top_k = count_or(request.top_k, _TOP_K, "top_k")
     if request.texts:
         profiles = [queries.text_interests(engine, _checked(request.texts), top_k)]
@@ -109,7 +109,7 @@ def _interests(served: Served, request: pb.AuthorInterestsRequest) -> pb.AuthorI
 
 
 def _similar(served: Served, request: pb.SimilarAuthorsRequest) -> pb.SimilarAuthorsResponse:
-    manifest, engine = served
+    manifest, engine = served.manifest, served.engine
     matches, unknown = queries.similar_authors(
         engine,
         author=request.author if request.HasField("author") else None,

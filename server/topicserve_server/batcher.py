@@ -1,130 +1,173 @@
 """Runs the documents of waiting calls together, without a timer.
 
-A batch is whatever has arrived, up to a budget, so a lone call never waits for company. Batches
-run on the event loop itself: each takes a few milliseconds, less than handing it to a thread
-and taking the GIL back would cost. A call that does not fit goes to the back of the queue with
-what is left of it, so a large call cannot hold up small ones.
+A batch is whatever has arrived, up to a budget, so a lone call never waits for company. Small
+calls go first. Large ones take turns, a batch at a time, but only the oldest few do, so that a
+long queue does not make them all late.
 """
 
 import asyncio
+import time
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from topicserve_core.engine import Engine, Options, Result
-from topicserve_core.errors import Unavailable
-from topicserve_server.metrics import BATCH_SIZE, QUEUED_DOCUMENTS
+from topicserve_core.engine import Options, Result, Scores
+from topicserve_core.errors import Overloaded
+from topicserve_server import metrics
+from topicserve_server.calls import seconds_left
+from topicserve_server.registry import Served
 
 # Costs are in characters. Each document costs a little, however short it is.
 _DOCUMENT_COST = 150
-_BATCH_COST = 48_000
-_QUEUE_COST = 200_000_000
+_TURN_TAKERS = 8
+# The share of its time that a call may be expected to spend waiting. The rest is for error.
+_DEADLINE_SHARE = 0.5
+# How many batches the estimate of speed remembers.
+_MEMORY = 50
+
+Deliver = Callable[[list[Result]], None]
 
 
 @dataclass(slots=True, eq=False)
 class _Call:
-    engine: Engine
+    served: Served
     texts: list[str]
     options: Options
-    deliver: Callable[[list[Result]], None]
+    deliver: Deliver
     done: asyncio.Future[None]
-    # How many of the texts have been taken into batches.
+    arrived: float
+    # The cost of the texts that are still to be taken into batches, and how many have been.
+    cost: int
     taken: int = 0
 
 
-class Batcher:
-    """Used only on the event loop."""
+class _Queue(deque[_Call]):
+    cost = 0
 
-    def __init__(self, queue_cost: int = _QUEUE_COST) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._queue: deque[_Call] = deque()
-        self._room = self._queue_cost = queue_cost
-        self._scheduled = False
-        QUEUED_DOCUMENTS.set_function(lambda: sum(len(c.texts) - c.taken for c in [*self._queue]))
+
+_Parts = list[tuple[_Call, list[str]]]
+
+
+class Batcher:
+    """Used only on the event loop.
+
+    `gather` lets calls that have reached the process join the queue, before each batch. With
+    `in_thread`, batches run off the loop, one at a time.
+    """
+
+    def __init__(
+        self,
+        batch_cost: int,
+        max_wait: float,
+        gather: Callable[[], Awaitable[None]],
+        *,
+        in_thread: bool = False,
+    ) -> None:
+        self._batch_cost = batch_cost
+        self._max_wait = max_wait
+        self._gather = gather
+        self._in_thread = in_thread
+        self._small, self._large = _Queue(), _Queue()
+        self._running: asyncio.Task[None] | None = None
+        self._recent_seconds, self._recent_cost = 0.0, 1.0
+
+    def queued_documents(self) -> int:
+        return sum(len(call.texts) - call.taken for call in (*self._small, *self._large))
 
     async def infer(
-        self,
-        engine: Engine,
-        texts: list[str],
-        options: Options,
-        deliver: Callable[[list[Result]], None],
+        self, served: Served, texts: list[str], options: Options, deliver: Deliver
     ) -> None:
         """Pass the results to `deliver`, in order, a batch at a time."""
-        cost = sum(map(len, texts)) + _DOCUMENT_COST * len(texts)
-        if cost > self._room and self._room < self._queue_cost:
-            raise Unavailable("The server is overloaded. Retry shortly.")
-        call = _Call(engine, texts, options, deliver, self._loop.create_future())
-        self._room -= cost
+        cost = _cost(texts)
+        queue = self._small if cost <= self._batch_cost // 2 else self._large
+        if queue.cost > self._batch_cost:
+            self._admit(queue.cost)
+        loop = asyncio.get_running_loop()
+        now = time.perf_counter()
+        call = _Call(served, texts, options, deliver, loop.create_future(), now, cost)
+        queue.append(call)
+        queue.cost += cost
+        if not self._running:
+            self._running = loop.create_task(self._run())
         try:
-            self._enqueue(call)
             await call.done
         finally:
-            self._room += cost
+            queue.cost -= call.cost
+            call.texts = []  # If it was cancelled, it stays in the queue until its turn.
 
-    def _enqueue(self, call: _Call) -> None:
-        self._queue.append(call)
-        if not self._scheduled:
-            self._scheduled = True
-            self._loop.call_soon(self._run_batch)
+    def _admit(self, cost_ahead: int) -> None:
+        wait = cost_ahead * self._recent_seconds / self._recent_cost
+        left = seconds_left()
+        if wait > self._max_wait or (left is not None and wait > left * _DEADLINE_SHARE):
+            raise Overloaded
 
-    def _run_batch(self) -> None:
-        for (engine, options), parts in self._take().items():
-            texts = [text for _, part in parts for text in part]
-            BATCH_SIZE.observe(len(texts))
-            try:
-                results = engine.infer(texts, options)
-                start = 0
-                for call, part in parts:
-                    self._answer(call, results[start : start + len(part)])
-                    start += len(part)
-            except Exception as error:
-                for call, _ in parts:
-                    _fail(call, error)
-        self._scheduled = bool(self._queue)
-        if self._scheduled:
-            self._loop.call_soon(self._run_batch)
+    async def _run(self) -> None:
+        try:
+            while self._small or self._large:
+                began, cost = time.perf_counter(), 0
+                await self._gather()
+                for (served, options), parts in self._take().items():
+                    texts = [text for _, part in parts for text in part]
+                    cost += _cost(texts)
+                    await self._answer(served, options, texts, parts)
+                # Gathering counts, so that an overload's own cost is allowed for.
+                self._recent_seconds += time.perf_counter() - began - self._recent_seconds / _MEMORY
+                self._recent_cost += cost + 1 - self._recent_cost / _MEMORY
+        finally:
+            self._running = None
 
-    def _take(self) -> dict[tuple[Engine, Options], list[tuple[_Call, list[str]]]]:
-        groups = defaultdict(list)
-        budget = _BATCH_COST
-        while self._queue and budget > 0:
-            call = self._queue.popleft()
-            if call.done.done():  # Cancelled, or past its deadline.
-                continue
-            start, texts = call.taken, call.texts
-            while call.taken < len(texts) and budget > 0 and len(texts[call.taken]) <= _BATCH_COST:
-                budget -= len(texts[call.taken]) + _DOCUMENT_COST
-                call.taken += 1
-            if call.taken > start:
-                groups[call.engine, call.options].append((call, texts[start : call.taken]))
-            else:
-                self._run_in_thread(call)
+    def _take(self) -> dict[tuple[Served, Options], _Parts]:
+        groups: dict[tuple[Served, Options], _Parts] = defaultdict(list)
+        budget, now = self._batch_cost, time.perf_counter()
+        # Small calls leave room, so that they cannot starve the large ones.
+        for queue, spare in ((self._small, budget // 3 if self._large else 0), (self._large, 0)):
+            while queue and budget > spare:
+                if (call := queue.popleft()).done.done():  # Cancelled, or past its deadline.
+                    continue
+                start, texts, before = call.taken, call.texts, budget
+                if not start:
+                    metrics.QUEUE_TIME.observe(now - call.arrived)
+                while call.taken < len(texts) and budget > spare:
+                    budget -= len(texts[call.taken]) + _DOCUMENT_COST
+                    call.taken += 1
+                call.cost -= before - budget
+                queue.cost -= before - budget
+                groups[call.served, call.options].append((call, texts[start : call.taken]))
+                if call.cost:
+                    queue.insert(_TURN_TAKERS if queue is self._large else 0, call)
         return groups
 
-    def _run_in_thread(self, call: _Call) -> None:
-        """For a single document that is over the budget, and would stall the loop."""
-        text = call.texts[call.taken]
-        call.taken += 1
-
-        def finish(future: asyncio.Future[list[Result]]) -> None:
-            try:
-                self._answer(call, future.result())
-            except Exception as error:
-                _fail(call, error)
-
-        running = self._loop.run_in_executor(None, call.engine.infer, [text], call.options)
-        running.add_done_callback(finish)
-
-    def _answer(self, call: _Call, results: list[Result]) -> None:
-        if call.done.done():
-            return
-        call.deliver(results)
-        if call.taken < len(call.texts):
-            self._enqueue(call)
-        else:
-            call.done.set_result(None)
+    async def _answer(
+        self, served: Served, options: Options, texts: list[str], parts: _Parts
+    ) -> None:
+        try:
+            if self._in_thread:
+                scores, results = await asyncio.to_thread(_infer, served, texts, options)
+            else:
+                scores, results = _infer(served, texts, options)
+            served.health.observe(scores, results)
+            start = 0
+            for call, part in parts:
+                if not call.done.done():
+                    call.deliver(results[start : start + len(part)])
+                    if not call.cost:
+                        call.done.set_result(None)
+                start += len(part)
+        except Exception as error:
+            for call, _ in parts:
+                if not call.done.done():
+                    call.done.set_exception(error)
 
 
-def _fail(call: _Call, error: Exception) -> None:
-    if not call.done.done():
-        call.done.set_exception(error)
+def _cost(texts: list[str]) -> int:
+    return sum(map(len, texts)) + _DOCUMENT_COST * len(texts)
+
+
+def _infer(served: Served, texts: list[str], options: Options) -> tuple[Scores, list[Result]]:
+    began = time.perf_counter()
+    scores = served.engine.score(texts)
+    results = served.engine.results(scores, options)
+    metrics.BATCH_SIZE.observe(len(texts))
+    metrics.ANALYSIS_TIME.observe(scores.analysis_seconds)
+    metrics.MODEL_TIME.observe(time.perf_counter() - began - scores.analysis_seconds)
+    return scores, results

@@ -84,12 +84,12 @@ class CatalogueService:
         manifest = await asyncio.to_thread(self._store.promotable, request.model)
         await self._registry.get(manifest.reference)
         aliases = await asyncio.to_thread(self._store.promote, manifest)
-        await self._registry.refresh(manifest.model)
+        await self._registry.settle(manifest.model)
         return pb.PromoteVersionResponse(model=_model(manifest.model, aliases))
 
     async def RollbackModel(self, request: pb.RollbackModelRequest) -> pb.RollbackModelResponse:
         aliases = await asyncio.to_thread(self._store.rollback, request.model)
-        await self._registry.refresh(request.model)
+        await self._registry.settle(request.model)
         return pb.RollbackModelResponse(model=_model(request.model, aliases))
 
     async def _manifest(self, model: str) -> Manifest:

@@ -5,10 +5,9 @@ from collections.abc import AsyncIterator
 from topicserve.v1 import topics_pb2 as pb
 from topicserve_core.engine import Options, Result, Status
 from topicserve_core.errors import InvalidInput
-from topicserve_server.batcher import Batcher
-from topicserve_server.metrics import count_documents
 from topicserve_server.registry import Registry
 from topicserve_server.requests import check_texts, count_or
+from topicserve_server.scheduler import Scheduler
 
 _TOP_K = 3
 _STATUSES = {
@@ -19,16 +18,17 @@ _STATUSES = {
 
 
 class InferenceService:
-    def __init__(self, registry: Registry, batcher: Batcher) -> None:
+    def __init__(self, registry: Registry, scheduler: Scheduler) -> None:
         self._registry = registry
-        self._batcher = batcher
+        self._scheduler = scheduler
 
     async def InferTopics(self, request: pb.InferTopicsRequest) -> pb.InferTopicsResponse:
         documents = list(request.documents)
         texts = [document.text for document in documents]
         check_texts(texts, "documents", ".text")
         options = _options(request)
-        manifest, engine = await self._registry.get(request.model)
+        served = await self._registry.get(request.model)
+        manifest = served.manifest
         response = pb.InferTopicsResponse(
             model=manifest.model, version=manifest.version, calibrated=manifest.calibrated
         )
@@ -37,9 +37,8 @@ class InferenceService:
         def deliver(results: list[Result]) -> None:
             for result in results:
                 _add_result(response, next(unanswered).id, result)
-            count_documents(manifest.model, [result.status for result in results])
 
-        await self._batcher.infer(engine, texts, options, deliver)
+        await self._scheduler.infer(served, texts, options, deliver)
         return response
 
     async def StreamInferTopics(

@@ -168,7 +168,7 @@ class JobService:
         # Whoever hears that a version is live must be answered by it from then on.
         for name in {job.model for job in jobs if job.result and job.result.live}:
             with suppress(TopicserveError):  # The registry logs a version that does not load.
-                await self._registry.refresh(name)
+                await self._registry.settle(name)
         attended = (
             all(job.ended for job in jobs)
             or (self.child is not None and self.child.alive)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from topicserve_core.engine import Engine
 from topicserve_core.errors import NotReady, TopicserveError
@@ -12,7 +12,9 @@ from topicserve_core.manifest import Manifest
 from topicserve_core.runtime import Device
 from topicserve_core.store.references import Reference
 from topicserve_core.store.store import Store
-from topicserve_server.metrics import LIVE_VERSION, LOAD_FAILURES
+from topicserve_server.metrics import LIVE_VERSION, LOAD_FAILURES, STORE_UP
+from topicserve_server.model_health import ModelHealth
+from topicserve_server.siblings import Siblings
 
 _log = logging.getLogger(__name__)
 
@@ -22,20 +24,25 @@ _RETRY_SECONDS = 30.0
 _SPARE_VERSIONS = 4
 
 
-class Served(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Served:
     """A loaded version. A call holds one throughout, and it is freed when the last call ends."""
 
     manifest: Manifest
     engine: Engine
+    health: ModelHealth
 
 
 class Registry:
     """Used only on the event loop. The store is read, and versions are loaded, in threads."""
 
-    def __init__(self, store: Store, device: Device) -> None:
+    def __init__(self, store: Store, device: Device, siblings: Siblings) -> None:
         self.store = store
         self._device = device
-        self._live: dict[str, Served] = {}
+        self._siblings = siblings
+        # The models whose live version every process is known to serve.
+        self._settled: set[str] = set()
+        self.live: dict[str, Served] = {}
         # By "news@3", least recently used first.
         self._spare: dict[str, Served] = {}
         self._failures: dict[str, tuple[float, str]] = {}
@@ -44,38 +51,59 @@ class Registry:
 
     async def get(self, model: str) -> Served:
         """The version that news, news@3 or news@candidate means."""
-        if served := self._live.get(model):
+        if served := self.live.get(model):
             return served
         reference = Reference.parse(model)
         name, target = reference
         if target == "live":
-            return self._live.get(name) or await self.refresh(name)
+            return self.live.get(name) or await self.refresh(name)
         if target == "candidate":
             target = await asyncio.to_thread(self.store.resolve, reference)
         return await self._version(name, target)
 
+    async def settle(self, name: str) -> None:
+        """Switch to the model's live version, and wait for the server's other processes to."""
+        served = await self.refresh(name)
+        if name not in self._settled:
+            await self._siblings.announce_change()
+            if self.live[name] is served:
+                self._settled.add(name)
+
+    def loaded_count(self, name: str) -> int:
+        return 1 + sum(served.manifest.model == name for served in self._spare.values())
+
     async def refresh(self, name: str) -> Served:
         """Switch to the model's live version. If that does not load, the old one serves on."""
-        if name not in self._live:  # A name that is no model must not leave a lock behind.
+        if name not in self.live:  # A name that is no model must not leave a lock behind.
             await asyncio.to_thread(self.store.existing_aliases, name)
         async with self._refreshing[name]:
             live = await asyncio.to_thread(self.store.resolve, Reference(name, "live"))
             served = await self._version(name, live)
-            if (old := self._live.get(name)) is not served:
-                self._live[name] = self._spare.pop(served.manifest.reference, served)
+            if (old := self.live.get(name)) is not served:
+                self.live[name] = self._spare.pop(served.manifest.reference, served)
                 if old:  # Calls that began on it may still name it, and so may a rollback.
                     self._keep_spare(old)
+                self._settled.discard(name)
                 LIVE_VERSION.labels(name).set(live)
+                LOAD_FAILURES.labels(name)  # From 0, or Prometheus would miss the first.
                 _log.info("%s is live", served.manifest.reference)
             return served
 
     async def refresh_all(self) -> None:
+        began = time.monotonic()
+        try:
+            await self._refresh_each()
+        finally:
+            self._siblings.has_read(began)
+        STORE_UP.set(1)
+
+    async def _refresh_each(self) -> None:
         for name in await asyncio.to_thread(self.store.objects.folders, "models"):
             try:
                 await self.refresh(name)
             except TopicserveError:
                 continue  # Not yet released; or it failed to load, which has been logged.
-        for manifest, _ in list(self._spare.values()):
+        for manifest in [served.manifest for served in self._spare.values()]:
             if manifest.version not in await asyncio.to_thread(self.store.versions, manifest.model):
                 self._spare.pop(manifest.reference, None)  # It was pruned.
 
@@ -83,17 +111,18 @@ class Registry:
         """Poll the store until cancelled."""
         reachable = True
         while True:
-            await asyncio.sleep(_POLL_SECONDS)
+            await self._siblings.next_change(_POLL_SECONDS)
             try:
                 await self.refresh_all()
                 reachable = True
             except Exception as error:
                 if reachable:
                     _log.warning("Cannot read the store; loaded versions serve on. %s", error)
+                STORE_UP.set(0)
                 reachable = False
 
     async def _version(self, name: str, version: int) -> Served:
-        if (live := self._live.get(name)) and live.manifest.version == version:
+        if (live := self.live.get(name)) and live.manifest.version == version:
             return live
         reference = f"{name}@{version}"
         if served := self._spare.get(reference):
@@ -117,7 +146,7 @@ class Registry:
             raise
         finally:
             del self._loading[reference]
-        return self._keep_spare(Served(manifest, engine))
+        return self._keep_spare(Served(manifest, engine, ModelHealth(manifest)))
 
     def _keep_spare(self, served: Served) -> Served:
         self._spare.pop(served.manifest.reference, None)

@@ -1,111 +1,121 @@
-"""Puts handlers on the wire, with metrics and error statuses.
+"""Puts handlers on the wire.
 
 A handler is a method named after its RPC. It takes the request (or the stream of them), returns
 or yields replies, and raises core's errors. Interceptors would do the same at a higher cost.
 """
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any
 
 import grpc
-from google.protobuf.descriptor import MethodDescriptor
-from google.protobuf.message import Message
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
+from grpc_health.v1 import health
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from topicserve.v1 import topics_pb2
+from topicserve_core.errors import InvalidInput
+from topicserve_server.calls import Call, Calls, Context
 from topicserve_server.metrics import RpcMetrics
-from topicserve_server.statuses import to_status
 
 SERVICE = topics_pb2.DESCRIPTOR.services_by_name["TopicService"]
+_REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
 
-_Context = grpc.aio.ServicerContext[Any, Any]
 
-
-def add_handlers(server: grpc.aio.Server, services: Iterable[object]) -> None:
+def add_handlers(server: grpc.aio.Server, calls: Calls, services: Iterable[object]) -> None:
+    """Reflection is added in the same way, so that it too needs a token."""
     handlers = {
-        method.name: _handler(method, getattr(service, method.name))
+        method.name: getattr(service, method.name)
         for service in services
         for method in SERVICE.methods
         if hasattr(service, method.name)
     }
-    generic = grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)
-    server.add_generic_rpc_handlers([generic])
+    _add(server, calls, SERVICE, handlers)
+    names = [SERVICE.full_name, health.SERVICE_NAME, _REFLECTION.full_name]
+    describe = reflection.aio.ReflectionServicer(names).ServerReflectionInfo
+    _add(
+        server, calls, _REFLECTION, {"ServerReflectionInfo": partial(describe, unused_context=None)}
+    )
 
 
-def _handler(method: MethodDescriptor, handle: Any) -> "grpc.RpcMethodHandler[Any, Any]":
-    codec: dict[str, Any] = {
-        "request_deserializer": GetMessageClass(method.input_type).FromString,
-        "response_serializer": GetMessageClass(method.output_type).SerializeToString,
+def _add(
+    server: grpc.aio.Server, calls: Calls, service: ServiceDescriptor, handlers: dict[str, Any]
+) -> None:
+    wrapped = {
+        name: _handler(service.methods_by_name[name], handle, calls)
+        for name, handle in handlers.items()
     }
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler(service.full_name, wrapped)]
+    )
+
+
+def _handler(
+    method: MethodDescriptor, handle: Any, calls: Calls
+) -> "grpc.RpcMethodHandler[Any, Any]":
+    """Requests are parsed here and not by gRPC, which would answer a bad one with UNKNOWN."""
+    parse = partial(_parse, GetMessageClass(method.input_type))
+    serialize = GetMessageClass(method.output_type).SerializeToString
+    metrics = partial(RpcMetrics, method.containing_service.full_name, method.name)
     if not method.server_streaming:
-        metrics = RpcMetrics("unary", SERVICE.full_name, method.name)
-        return grpc.unary_unary_rpc_method_handler(_unary(handle, metrics), **codec)
+        unary = _unary(parse, handle, calls, metrics("unary"))
+        return grpc.unary_unary_rpc_method_handler(unary, None, serialize)
     if not method.client_streaming:
-        metrics = RpcMetrics("server_stream", SERVICE.full_name, method.name)
-        return grpc.unary_stream_rpc_method_handler(_streaming(handle, metrics), **codec)
-    metrics = RpcMetrics("bidi_stream", SERVICE.full_name, method.name)
-    return grpc.stream_stream_rpc_method_handler(_streaming(handle, metrics), **codec)
+        streaming = _streaming(parse, handle, calls, metrics("server_stream"))
+        return grpc.unary_stream_rpc_method_handler(streaming, None, serialize)
+    streaming = _streaming(parse, handle, calls, metrics("bidi_stream"))
+    return grpc.stream_stream_rpc_method_handler(streaming, None, serialize)
+
+
+def _parse(kind: type[Message], data: bytes) -> Message:
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        raise InvalidInput(
+            f"The request is no valid {kind.DESCRIPTOR.name}. Is all of its text UTF-8?"
+        ) from None
 
 
 def _unary(
-    handle: Callable[[Message], Awaitable[Message]], metrics: RpcMetrics
-) -> Callable[[Message, _Context], Awaitable[Message]]:
-    async def call(request: Message, context: _Context) -> Message:
-        with _Call(metrics, context) as outcome:
+    parse: Callable[[bytes], Message],
+    handle: Callable[[Message], Awaitable[Message]],
+    calls: Calls,
+    metrics: RpcMetrics,
+) -> Callable[[bytes, Context], Awaitable[Message]]:
+    async def answer(request: bytes, context: Context) -> Message:
+        with Call(calls, metrics, context) as call:
+            call.admit()
             metrics.received()
-            reply = await handle(request)
+            reply = await handle(parse(request))
             metrics.sent()
             return reply
-        return await context.abort(*outcome.status)
+        return await context.abort(*call.status)
 
-    return call
+    return answer
 
 
 def _streaming(
-    handle: Callable[[Any], AsyncIterator[Message]], metrics: RpcMetrics
-) -> Callable[[Any, _Context], AsyncIterator[Message]]:
-    async def counted(requests: AsyncIterator[Message]) -> AsyncIterator[Message]:
-        async for request in requests:
-            metrics.received()
-            yield request
+    parse: Callable[[bytes], Message],
+    handle: Callable[[Any], AsyncIterator[Message]],
+    calls: Calls,
+    metrics: RpcMetrics,
+) -> Callable[[Any, Context], AsyncIterator[Message]]:
+    def read(request: bytes) -> Message:
+        metrics.received()
+        return parse(request)
 
-    async def call(request: Any, context: _Context) -> AsyncIterator[Message]:
-        with _Call(metrics, context) as outcome:
-            if isinstance(request, Message):
-                metrics.received()
-            else:
-                request = counted(request)
-            async for reply in handle(request):
+    async def answer(request: Any, context: Context) -> AsyncIterator[Message]:
+        with Call(calls, metrics, context) as call:
+            call.admit()
+            single = isinstance(request, bytes)
+            async for reply in handle(
+                read(request) if single else (read(r) async for r in request)
+            ):
                 metrics.sent()
                 yield reply
             return
-        await context.abort(*outcome.status)
+        await context.abort(*call.status)
 
-    return call
-
-
-class _Call:
-    """Counts one call. It swallows an error, and leaves the `status` to abort the call with."""
-
-    __slots__ = ("_context", "_metrics", "_started", "status")
-
-    def __init__(self, metrics: RpcMetrics, context: _Context) -> None:
-        self._metrics = metrics
-        self._context = context
-
-    def __enter__(self) -> "_Call":
-        self._started = self._metrics.start()
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        code = grpc.StatusCode.OK
-        if isinstance(error, Exception):
-            self.status = to_status(error)
-            code = self.status[0]
-        elif isinstance(error, asyncio.CancelledError | GeneratorExit):
-            remaining = self._context.time_remaining()
-            expired = remaining is not None and remaining <= 0
-            code = grpc.StatusCode.DEADLINE_EXCEEDED if expired else grpc.StatusCode.CANCELLED
-        self._metrics.finish(self._started, code)
-        return isinstance(error, Exception)
+    return answer

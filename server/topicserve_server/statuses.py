@@ -2,6 +2,7 @@
 
 import json
 import logging
+import random
 import traceback
 
 import grpc
@@ -10,9 +11,12 @@ from google.rpc import error_details_pb2, status_pb2
 from topicserve_core.errors import (
     Conflict,
     InvalidInput,
+    NotAllowed,
     NotFound,
     NotReady,
+    Overloaded,
     TopicserveError,
+    Unauthenticated,
     Unavailable,
 )
 
@@ -24,25 +28,32 @@ _CODES = {
     Conflict: grpc.StatusCode.ALREADY_EXISTS,
     NotReady: grpc.StatusCode.FAILED_PRECONDITION,
     Unavailable: grpc.StatusCode.UNAVAILABLE,
+    Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
+    NotAllowed: grpc.StatusCode.PERMISSION_DENIED,
 }
-_RETRY_AFTER_MS = "200"
+# Spread out, so that callers who were refused together do not return together.
+_RETRY_AFTER_MS = (100, 700)
 # A client drops a status whose trailers pass 8 KB, and non-ASCII text is escaped in them.
 _MESSAGE_BYTES = 900
 _SUGGESTION_BYTES = 200
+_Trailers = tuple[tuple[str, str | bytes], ...]
 
 
-def to_status(error: Exception) -> tuple[grpc.StatusCode, str, tuple[tuple[str, str | bytes], ...]]:
+def to_status(error: Exception, request_id: str) -> tuple[grpc.StatusCode, str, _Trailers]:
     """The code, message and trailers to end a call with."""
     if not isinstance(error, TopicserveError):
         # Its message is left out, since that could quote a document.
         frames = "".join(traceback.format_tb(error.__traceback__))
-        _log.error("A call failed with %s:\n%s", type(error).__name__, frames)
-        return grpc.StatusCode.INTERNAL, "The server failed. Its log has the cause.", ()
+        kind = type(error).__name__
+        _log.error("A call failed with %s:\n%s", kind, frames, extra={"request_id": request_id})
+        message = f"The server failed. Its log has the cause, under the request id {request_id}."
+        return grpc.StatusCode.INTERNAL, message, ()
 
     code = next(code for kind, code in _CODES.items() if isinstance(error, kind))
     message = str(error).encode()[:_MESSAGE_BYTES].decode(errors="ignore")
     status = status_pb2.Status(code=code.value[0], message=message)
-    info = error_details_pb2.ErrorInfo(reason=code.name, domain="topicserve")
+    reason = "OVERLOADED" if isinstance(error, Overloaded) else code.name
+    info = error_details_pb2.ErrorInfo(reason=reason, domain="topicserve")
     if suggestions := [s for s in error.suggestions if len(s.encode()) <= _SUGGESTION_BYTES]:
         info.metadata["suggestions"] = json.dumps(suggestions, ensure_ascii=False)
     if error.field:
@@ -55,5 +66,6 @@ def to_status(error: Exception) -> tuple[grpc.StatusCode, str, tuple[tuple[str, 
         status.details.add().Pack(error_details_pb2.BadRequest(field_violations=[violation]))
     details = ("grpc-status-details-bin", status.SerializeToString())
     if code is grpc.StatusCode.UNAVAILABLE:
-        return code, message, (details, ("grpc-retry-pushback-ms", _RETRY_AFTER_MS))
+        pause = str(random.randint(*_RETRY_AFTER_MS))
+        return code, message, (details, ("grpc-retry-pushback-ms", pause))
     return code, message, (details,)

@@ -38,7 +38,10 @@ def test_a_result_says_what_the_wire_says(sdk, stub):
         "confidence": wire.confidence,
         "calibrated": reply.calibrated,
         "topics": [{"id": t.id, "name": t.name, "weight": t.weight} for t in wire.topics],
-        "labels": [{"name": label.name, "score": label.score} for label in wire.labels],
+        "labels": [
+            {"name": label.name, "score": label.score, "selected": label.selected}
+            for label in wire.labels
+        ],
         "known_word_share": wire.known_word_share,
         "words": [{"word": w.word, "weight": w.weight} for w in wire.words],
         "model": "news",

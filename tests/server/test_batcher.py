@@ -3,28 +3,44 @@ import asyncio
 import pytest
 
 from topicserve_core.engine import Engine, Options
-from topicserve_core.errors import Unavailable
+from topicserve_core.errors import Overloaded
 from topicserve_core.store.store import Store
 from topicserve_server.batcher import Batcher
+from topicserve_server.model_health import ModelHealth
+from topicserve_server.registry import Served
+
+LARGE = ["recipe " * 100] * 2_000
 
 
 @pytest.fixture(scope="module")
-def engine(trained_store):
-    return Engine.open(Store(trained_store), "news")
+def start(trained_store):
+    store = Store(trained_store)
+    manifest = store.manifest("news")
+    served = Served(manifest, Engine.open(store, "news"), ModelHealth(manifest))
+
+    def start(batcher, texts):
+        results = []
+        call = batcher.infer(served, texts, Options(), results.extend)
+        return asyncio.ensure_future(call), results
+
+    return start
 
 
-def start(batcher, engine, texts):
-    results = []
-    return asyncio.ensure_future(batcher.infer(engine, texts, Options(), results.extend)), results
+def new_batcher(max_wait=60, in_thread=False):
+    return Batcher(48_000, max_wait, lambda: asyncio.sleep(0), in_thread=in_thread)
 
 
-def test_a_small_call_overtakes_a_large_one(engine):
+@pytest.mark.parametrize("in_thread", [False, True])
+def test_smaller_calls_overtake_a_large_one(start, in_thread):
     async def run():
-        batcher = Batcher()
-        large, large_results = start(batcher, engine, ["recipe " * 100] * 2_000)
-        small, small_results = start(batcher, engine, ["hockey"])
+        batcher = new_batcher(in_thread=in_thread)
+        large, large_results = start(batcher, LARGE)
+        medium, medium_results = start(batcher, ["hockey " * 100] * 100)
+        small, small_results = start(batcher, ["hockey"])
         await small
-        assert small_results[0].label == "Sports"
+        assert len(medium_results) < 100
+        await medium
+        assert {result.label for result in small_results + medium_results} == {"Sports"}
         assert len(large_results) < 500
         await large
         assert [result.label for result in large_results] == ["Food"] * 2_000
@@ -32,17 +48,18 @@ def test_a_small_call_overtakes_a_large_one(engine):
     asyncio.run(run())
 
 
-def test_a_cancelled_call_is_dropped_and_a_full_queue_sheds(engine):
+def test_a_full_queue_sheds_large_calls_and_a_cancelled_one_makes_room(start):
     async def run():
-        batcher = Batcher(queue_cost=1_000_000)
-        large, results = start(batcher, engine, ["recipe " * 100] * 2_000)
-        with pytest.raises(Unavailable):
-            await start(batcher, engine, ["hockey"])[0]
+        batcher = new_batcher(max_wait=0)
+        large, results = start(batcher, LARGE)
+        await start(batcher, ["hockey"])[0]
+        with pytest.raises(Overloaded):
+            await start(batcher, LARGE)[0]
         large.cancel()
         await asyncio.wait([large])
         answered = len(results)
-        for _ in range(3):
-            await start(batcher, engine, ["hockey"])[0]
+        await start(batcher, LARGE[:200])[0]
         assert len(results) == answered < 2_000
+        assert batcher.queued_documents() == 0
 
     asyncio.run(run())

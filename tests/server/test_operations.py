@@ -139,11 +139,33 @@ def test_a_taken_port_is_an_error(server):
     assert f"Cannot listen on {server.address}" in result.stderr
 
 
-def test_a_wider_bind_must_be_asked_for(server, monkeypatch):
-    monkeypatch.setenv("TOPICSERVE_HOST", "0.0.0.0")
-    result = topicserve("serve", "--store", server.store)
-    assert result.returncode == 1
-    assert "--allow-unauthenticated" in result.stderr
+def test_load_and_model_health_are_measured(server, client, new_model):
+    def metric(name, **labels):
+        return server.metric(f"topicserve_{name}", model=new_model, **labels)
+
+    results = client.infer_topics(new_model, ["hockey zzqx"] * 300 + [""])
+    assert metric("unknown_word_share_total") == 300 * 0.5 + 1
+    assert metric("confidence_total") == pytest.approx(sum(r.confidence for r in results))
+    assert metric("unsure_documents_total") == sum(r.confidence < 0.5 for r in results)
+    assert wait_until(lambda: metric("topic_drift")) > 0.4
+    assert metric("loaded_versions") == 1
+    for stage in ("queue", "analysis", "model"):
+        assert server.metric("topicserve_stage_seconds_sum", stage=stage) > 0
+    wait_until(lambda: server.metric("topicserve_workers") == 1)
+
+
+def test_a_call_that_would_miss_its_deadline_is_refused_at_once(server, stub):
+    large = InferTopicsRequest(model="news", documents=[{"text": "hockey " * 800}] * 10_000)
+    medium = InferTopicsRequest(model="news", documents=large.documents[:10])
+    before = server.metric("topicserve_documents_total")
+    ahead = stub.InferTopics.future(large)
+    wait_until(lambda: server.metric("topicserve_documents_total") > before)
+    with pytest.raises(grpc.RpcError) as refused:
+        stub.InferTopics(medium, timeout=1)
+    ahead.cancel()
+    assert refused.value.code() is grpc.StatusCode.UNAVAILABLE
+    assert "grpc-retry-pushback-ms" in dict(refused.value.trailing_metadata())
+    assert server.metric("topicserve_shed_calls_total") >= 1
 
 
 @pytest.mark.skipif(onnxruntime.get_device() == "GPU", reason="this onnxruntime has CUDA")

@@ -48,8 +48,13 @@ class TopicServiceStub(object):
     ALREADY_EXISTS       A FineTune request id was used before, for another request.
     FAILED_PRECONDITION  The model or the server cannot do this, such as an author query on a
     model without authors, or a version that does not load.
-    UNAVAILABLE          The server is overloaded or stopping, or its store is unreachable.
-    Retry.
+    UNAVAILABLE          The server is overloaded (the reason is OVERLOADED) or stopping, or its
+    store is unreachable. Retry.
+    UNAUTHENTICATED      The server needs the metadata "authorization: Bearer TOKEN".
+    PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion and RollbackModel need an admin token.
+    RESOURCE_EXHAUSTED   The request is over 64 MiB.
+
+    A failed call's "x-request-id" trailer finds it in the server's log. To choose the id, send it.
     """
 
     def __init__(self, channel):
@@ -171,8 +176,13 @@ class TopicServiceServicer(object):
     ALREADY_EXISTS       A FineTune request id was used before, for another request.
     FAILED_PRECONDITION  The model or the server cannot do this, such as an author query on a
     model without authors, or a version that does not load.
-    UNAVAILABLE          The server is overloaded or stopping, or its store is unreachable.
-    Retry.
+    UNAVAILABLE          The server is overloaded (the reason is OVERLOADED) or stopping, or its
+    store is unreachable. Retry.
+    UNAUTHENTICATED      The server needs the metadata "authorization: Bearer TOKEN".
+    PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion and RollbackModel need an admin token.
+    RESOURCE_EXHAUSTED   The request is over 64 MiB.
+
+    A failed call's "x-request-id" trailer finds it in the server's log. To choose the id, send it.
     """
 
     def InferTopics(self, request, context):
@@ -423,8 +433,13 @@ class TopicService(object):
     ALREADY_EXISTS       A FineTune request id was used before, for another request.
     FAILED_PRECONDITION  The model or the server cannot do this, such as an author query on a
     model without authors, or a version that does not load.
-    UNAVAILABLE          The server is overloaded or stopping, or its store is unreachable.
-    Retry.
+    UNAVAILABLE          The server is overloaded (the reason is OVERLOADED) or stopping, or its
+    store is unreachable. Retry.
+    UNAUTHENTICATED      The server needs the metadata "authorization: Bearer TOKEN".
+    PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion and RollbackModel need an admin token.
+    RESOURCE_EXHAUSTED   The request is over 64 MiB.
+
+    A failed call's "x-request-id" trailer finds it in the server's log. To choose the id, send it.
     """
 
     @staticmethod

@@ -40,8 +40,13 @@ class TopicServiceStub:
       ALREADY_EXISTS       A FineTune request id was used before, for another request.
       FAILED_PRECONDITION  The model or the server cannot do this, such as an author query on a
                            model without authors, or a version that does not load.
-      UNAVAILABLE          The server is overloaded or stopping, or its store is unreachable.
-                           Retry.
+      UNAVAILABLE          The server is overloaded (the reason is OVERLOADED) or stopping, or its
+                           store is unreachable. Retry.
+      UNAUTHENTICATED      The server needs the metadata "authorization: Bearer TOKEN".
+      PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion and RollbackModel need an admin token.
+      RESOURCE_EXHAUSTED   The request is over 64 MiB.
+
+    A failed call's "x-request-id" trailer finds it in the server's log. To choose the id, send it.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -174,8 +179,13 @@ class TopicServiceAsyncStub:
       ALREADY_EXISTS       A FineTune request id was used before, for another request.
       FAILED_PRECONDITION  The model or the server cannot do this, such as an author query on a
                            model without authors, or a version that does not load.
-      UNAVAILABLE          The server is overloaded or stopping, or its store is unreachable.
-                           Retry.
+      UNAVAILABLE          The server is overloaded (the reason is OVERLOADED) or stopping, or its
+                           store is unreachable. Retry.
+      UNAUTHENTICATED      The server needs the metadata "authorization: Bearer TOKEN".
+      PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion and RollbackModel need an admin token.
+      RESOURCE_EXHAUSTED   The request is over 64 MiB.
+
+    A failed call's "x-request-id" trailer finds it in the server's log. To choose the id, send it.
     """
 
     InferTopics: grpc.aio.UnaryUnaryMultiCallable[
@@ -307,8 +317,13 @@ class TopicServiceServicer(metaclass=abc.ABCMeta):
       ALREADY_EXISTS       A FineTune request id was used before, for another request.
       FAILED_PRECONDITION  The model or the server cannot do this, such as an author query on a
                            model without authors, or a version that does not load.
-      UNAVAILABLE          The server is overloaded or stopping, or its store is unreachable.
-                           Retry.
+      UNAVAILABLE          The server is overloaded (the reason is OVERLOADED) or stopping, or its
+                           store is unreachable. Retry.
+      UNAUTHENTICATED      The server needs the metadata "authorization: Bearer TOKEN".
+      PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion and RollbackModel need an admin token.
+      RESOURCE_EXHAUSTED   The request is over 64 MiB.
+
+    A failed call's "x-request-id" trailer finds it in the server's log. To choose the id, send it.
     """
 
     @abc.abstractmethod

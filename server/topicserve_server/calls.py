@@ -1,0 +1,112 @@
+"""What happens around every call: its token is checked, and it is counted, logged and traced."""
+
+import asyncio
+import logging
+import re
+import time
+import uuid
+from contextvars import ContextVar
+from typing import Any
+
+import grpc
+
+from topicserve_core.errors import Overloaded
+from topicserve_server.access import Tokens
+from topicserve_server.metrics import SHED_CALLS, RpcMetrics
+from topicserve_server.siblings import Siblings
+from topicserve_server.statuses import to_status
+from topicserve_server.tracing import Span, Tracer
+
+_log = logging.getLogger(__name__)
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+_REQUEST_ID = "x-request-id"
+_PLAIN_ID = re.compile(r"[\w.:=/+-]{1,128}", re.ASCII)
+_current: ContextVar[Context] = ContextVar("call")
+
+
+def seconds_left() -> float | None:
+    """Until the deadline of the call that is being handled, if it has one."""
+    context = _current.get(None)
+    return context.time_remaining() if context else None
+
+
+class Calls:
+    """What one process's calls share. Used only on the event loop."""
+
+    def __init__(self, tokens: Tokens, tracer: Tracer | None, siblings: Siblings) -> None:
+        self.tokens = tokens
+        self.tracer = tracer
+        self.logs_all = _log.isEnabledFor(logging.DEBUG)
+        # The kernel deals out connections at random. With this, a client can find every process.
+        place = f"{siblings.index + 1}/{siblings.count}"
+        self.trailers = (("topicserve-process", place),) if siblings.count > 1 else ()
+        self.started = 0
+        self.active = 0
+
+
+class Call:
+    """Surrounds one call. It swallows an error, and leaves the `status` to abort the call with."""
+
+    __slots__ = ("_calls", "_context", "_metrics", "_span", "_started", "status")
+
+    def __init__(self, calls: Calls, metrics: RpcMetrics, context: Context) -> None:
+        self._calls = calls
+        self._metrics = metrics
+        self._context = context
+        self._span: Span | None = None
+
+    def __enter__(self) -> "Call":
+        self._calls.started += 1
+        self._calls.active += 1
+        self._metrics.start()
+        self._started = time.perf_counter()
+        _current.set(self._context)
+        return self
+
+    def admit(self) -> None:
+        """Raises if the caller may not make this call."""
+        calls, metrics = self._calls, self._metrics
+        if calls.trailers:
+            self._context.set_trailing_metadata(calls.trailers)
+        if calls.tracer:
+            self._span = calls.tracer.start(metrics.service, metrics.method, self._metadata())
+        if calls.tokens.required:
+            calls.tokens.check(metrics.method, self._metadata().get("authorization", ""))
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        seconds = time.perf_counter() - self._started
+        self._calls.active -= 1
+        code = grpc.StatusCode.OK
+        if error or self._span or self._calls.logs_all:
+            code = self._record(error, seconds)
+        self._metrics.finish(seconds, code)
+        return isinstance(error, Exception)
+
+    def _record(self, error: BaseException | None, seconds: float) -> grpc.StatusCode:
+        given = self._metadata().get(_REQUEST_ID, "")
+        request_id = given if _PLAIN_ID.fullmatch(given) else uuid.uuid4().hex
+        code = grpc.StatusCode.OK
+        if isinstance(error, Exception):
+            code, message, trailers = to_status(error, request_id)
+            self.status = code, message, (*trailers, (_REQUEST_ID, request_id))
+        elif isinstance(error, asyncio.CancelledError | GeneratorExit):
+            remaining = self._context.time_remaining()
+            expired = remaining is not None and remaining <= 0
+            code = grpc.StatusCode.DEADLINE_EXCEEDED if expired else grpc.StatusCode.CANCELLED
+        # An error's message is left out, since it may quote the caller.
+        fields: dict[str, object] = {"request_id": request_id, "seconds": round(seconds, 6)}
+        if self._span:
+            fields["trace_id"] = self._span.end(code, request_id)
+        level = logging.INFO if error else logging.DEBUG
+        if isinstance(error, Overloaded):
+            SHED_CALLS.inc()
+            level = logging.DEBUG  # A line for each would only add to the overload.
+        method = self._metrics.method
+        _log.log(level, "Call ended", extra={"method": method, "code": code.name} | fields)
+        return code
+
+    def _metadata(self) -> dict[str, str]:
+        pairs = self._context.invocation_metadata() or ()
+        return {key: value for key, value in pairs if isinstance(value, str)}

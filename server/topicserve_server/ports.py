@@ -1,0 +1,61 @@
+"""Takes the server's two ports, or says why it cannot."""
+
+import logging
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import prometheus_client
+
+from topicserve_core.errors import NotReady
+
+_log = logging.getLogger(__name__)
+
+
+def address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+@contextmanager
+def reserved(host: str, port: int) -> Iterator[int]:
+    """Check that nothing listens on the port, and keep it from being given out as a free one.
+
+    gRPC cannot check this for processes that share a port: it would share it with a stranger too.
+    """
+    with _naming("--port", host, port):
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, _, _, _, place = min(found)  # IPv4 first: a machine may lack IPv6.
+        with socket.create_server(place, family=family) as probe:
+            place = probe.getsockname()
+    with socket.socket(family) as holder:  # It never listens, so it is given no connections.
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(place)
+        yield place[1]
+
+
+def serve_metrics(
+    host: str, port: int, registry: prometheus_client.CollectorRegistry = prometheus_client.REGISTRY
+) -> int:
+    """Answer /metrics from a thread, and return its port."""
+    with _naming("--metrics-port", host, port):
+        server, _ = prometheus_client.start_http_server(port, host, registry)
+    return server.server_port
+
+
+def announce(host: str, port: int, metrics_port: int) -> None:
+    _log.info(
+        "Serving on %s, with metrics at http://%s/metrics",
+        address(host, port),
+        address(host, metrics_port),
+    )
+
+
+@contextmanager
+def _naming(flag: str, host: str, port: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = (error.strerror or "").partition(" (")[0]
+        raise NotReady(
+            f"Cannot listen on {address(host, port)}: {cause}. Choose another with {flag}."
+        ) from None
