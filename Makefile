@@ -7,7 +7,7 @@ GENERATE = $(PROTOC)/python -m grpc_tools.protoc -I protos \
 	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) \
 	protos/topicserve/v1/*.proto
 
-.PHONY: install demo test test-slow test-faults test-images lint stubs check-stubs bench-serving bench-training
+.PHONY: install demo test test-slow test-faults test-release test-images lint stubs check-stubs bench-serving bench-training
 
 install: .venv/.installed
 
@@ -27,6 +27,10 @@ test-slow: install
 
 test-faults: install
 	$(BIN)/pytest -m faults
+
+# Installs the project into new environments, so it needs a package index.
+test-release: install
+	$(BIN)/pytest -m slow tests/test_release.py
 
 # Needs buildah and root. See docs/deployment.md.
 BASE ?= docker.io/library/python:3.11-slim

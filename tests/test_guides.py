@@ -19,7 +19,7 @@ import pytest
 
 from tests.support import COMMAND, ROOT, Server
 
-GUIDES = sorted((ROOT / "docs" / "guides").glob("*.md"))
+GUIDES = [*sorted((ROOT / "docs" / "guides").glob("*.md")), ROOT / "docs" / "python.md"]
 ADDRESS = "localhost:50051"
 STEP = re.compile(
     r'^```(?P<language>\w*)(?: title="(?P<file>.+?)")?\n(?P<code>(?s:.*?))^```$'
