@@ -20,6 +20,8 @@ class Cell:
     # None leaves it to the defaults. Each label gets one, and any others have no label.
     topics: int | None = None
     preset: str = "default"
+    # Whether both files are cut down to `corpora.SUBSET_SIZES`, for CTM's sake.
+    subset: bool = False
     # Decides the model's randomness, and which labels are kept.
     seed: int = 0
 

@@ -14,6 +14,8 @@ from topicserve_core.corpus import Document, read_corpus
 from topicserve_trainer.coherence import Reference
 
 LEAST_PAPERS_IN_CATEGORY = 200
+# Training documents, and test documents.
+SUBSET_SIZES = (2_000, 1_000)
 _LABELLED_SHARES = {"none": 0.0, "5%": 0.05, "50%": 0.5}
 
 
@@ -36,6 +38,8 @@ def wikipedia() -> Reference:
 def split(cell: Cell, model_labelled: Path) -> tuple[list[Document], list[Document]]:
     """The documents to train on, and those to score. model_labelled: the expert's output."""
     train, test = read(f"{cell.corpus}.train"), read(f"{cell.corpus}.test")
+    if cell.subset:
+        train, test = map(random.Random(0).sample, (train, test), SUBSET_SIZES)
     if cell.labels == "categories":
         train, test = _with_categories(cell.corpus, train, test)
     elif cell.labels in _LABELLED_SHARES:

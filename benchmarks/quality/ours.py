@@ -3,6 +3,7 @@
 import subprocess
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 from benchmarks.quality import corpora
@@ -13,7 +14,9 @@ from topicserve_core.engine import Engine
 from topicserve_core.store.store import Store
 from topicserve_trainer.coherence import TOP_WORDS
 from topicserve_trainer.evaluate import evaluate
-from topicserve_trainer.settings import TrainSettings
+from topicserve_trainer.loop import choose_training_device
+from topicserve_trainer.sentences.cache import SentenceCache
+from topicserve_trainer.settings import DEFAULT_SENTENCE_ENCODER, TrainSettings
 from topicserve_trainer.train import train as train_model
 
 EXPERT_SAMPLE = 500
@@ -36,14 +39,23 @@ def fantom(cell: Cell, train: list[Document], test: list[Document]) -> Figures:
         random_seed=cell.seed,
         keep_documents=False,
     )
+    sentences = _sentence_encoder()[0] if settings.reads_sentences else None
     with tempfile.TemporaryDirectory() as folder:
         store = Store(Path(folder), create=True)
         started = time.process_time()
-        manifest = train_model(train, "model", store, settings).manifest
+        manifest = train_model(train, "model", store, settings, sentences=sentences).manifest
         seconds = time.process_time() - started
-        figures = evaluate(Engine.open(store, "model"), test, corpora.wikipedia()).figures()
+        engine = Engine(manifest, store.bundle(manifest), sentence_encoder=sentences)
+        figures = evaluate(engine, test, corpora.wikipedia()).figures()
     words = {t.name: [word for word, _ in t.words[:TOP_WORDS]] for t in manifest.topics}
     return figures | {"training_seconds": seconds, "words": words}
+
+
+@cache
+def _sentence_encoder() -> tuple[SentenceCache, tempfile.TemporaryDirectory]:
+    """One for the whole run, so that each text is embedded once. The folder holds its files."""
+    folder, device = tempfile.TemporaryDirectory(), choose_training_device("auto")
+    return SentenceCache.of_pretrained(DEFAULT_SENTENCE_ENCODER, Path(folder.name), device), folder
 
 
 def label_sample(output: Path) -> None:

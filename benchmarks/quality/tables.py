@@ -3,10 +3,12 @@
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from itertools import product
 
 from benchmarks.quality import paper
 from benchmarks.quality.cell import Cell
+from benchmarks.quality.corpora import SUBSET_SIZES
 from benchmarks.quality.ours import EXPERT_SAMPLE
 from benchmarks.quality.results import NOT_RUN, Results, save
 from tests.support import ROOT
@@ -136,6 +138,20 @@ def backbones(results: Results) -> str:
     return _table(["corpus", "model", "aligned", *_CLUSTERING.values(), "the paper's"], rows)
 
 
+def ctm(results: Results) -> str:
+    """CTM beside DVAE, on random subsets"""
+    measures = {"accuracy": "accuracy", **_CLUSTERING}
+    models = [("dvae", "default"), ("ctm", "default"), ("ctm", "paper")]
+    rows = []
+    for corpus, (backbone, preset), aligned in product(("20ng", "agnews"), models, (False, True)):
+        whole = _one_topic_each(backbone, corpus, aligned=aligned)
+        cell = replace(whole, preset=preset, subset=True)
+        names = [corpus, backbone.upper(), preset, "yes" if aligned else "no"]
+        rows.append((names, [results.figure(cell, key) for key in measures], []))
+    table = _table(["corpus", "model", "preset", "aligned", *measures.values()], rows)
+    return "Each has {:,} training and {:,} test documents.\n\n{}".format(*SUBSET_SIZES, table)
+
+
 def authors(results: Results) -> str:
     """FANToM's table 2: labels (L) and authors (A), on arxiv"""
     count = LABEL_COUNTS["arxiv"]
@@ -198,6 +214,7 @@ TABLES: dict[str, Callable[[Results], str]] = {
         zero_shot,
         coherence,
         backbones,
+        ctm,
         authors,
         classification,
         half_labelled,

@@ -45,6 +45,13 @@ def dataset(sample):
     return build_dataset(documents, topics, tokenizer, TermSettings())
 
 
+@pytest.fixture(scope="module")
+def partly_labelled(dataset):
+    labels = dataset.labels.multiply(np.arange(len(dataset.documents))[:, None] % 2).tocsr()
+    labels.eliminate_zeros()
+    return replace(dataset, labels=labels)
+
+
 def fine_tuned(store, manifest, documents, topics, folder):
     saved = store.checkpoint(manifest)
     parent = Checkpoint.read(
@@ -103,6 +110,34 @@ def test_each_loss_reaches_its_parameters(dataset, backbone, preset):
         parameters = [model.get_parameter(name) for name in names]
         for gradient in torch.autograd.grad(losses[term], parameters, retain_graph=True):
             assert 1e-7 < gradient.to_dense().abs().max() < np.inf, term
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("backbone", ON_TERMS)
+def test_a_step_makes_every_tensor_on_its_inputs_device(partly_labelled, backbone, preset):
+    """With another default device, a tensor that names none fails here as it would on a GPU."""
+    model = BACKBONES[backbone](partly_labelled, TrainSettings(backbone=backbone, preset=preset))
+    model.start(partly_labelled, warm=False)
+    batcher = Batcher(partly_labelled, CPU, 0)
+    with torch.device("meta"):
+        loss = sum(model.losses(batcher.batch(partly_labelled.training[:64], 0.3)).values())
+        loss.backward()
+    assert loss.isfinite()
+    # Only parameters and buffers move with the model.
+    assert not [v for m in model.modules() for v in vars(m).values() if torch.is_tensor(v)]
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no GPU")
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("backbone", ON_TERMS)
+def test_it_trains_on_cuda(sample, dataset, tmp_path, backbone, preset):
+    batch = Batcher(dataset, torch.device("cuda"), 0).batch(dataset.training[:64], 0.3)
+    assert all(t.is_cuda for t in (batch.inputs.values, batch.counts.columns, batch.labels))
+    settings = TrainSettings(backbone=backbone, preset=preset, epochs=12)
+    trained = train(sample, "news", Store(tmp_path, create=True), settings, device="cuda")
+    assert trained.device == "cuda"
+    assert trained.manifest.scores["accuracy"] > 0.7
 
 
 def test_scholars_encoder_never_sees_labels(dataset):

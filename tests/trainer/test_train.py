@@ -126,8 +126,3 @@ def test_an_export_that_differs_from_pytorch_is_refused(empty, sample):
 def test_asking_for_cuda_without_it_fails(empty, sample):
     with pytest.raises(NotReady, match="--device cuda cannot be used"):
         trained(sample, empty, device="cuda")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no GPU")
-def test_training_on_cuda(empty, sample):
-    assert trained(sample, empty, device="cuda").scores["accuracy"] > 0.95
