@@ -13,8 +13,9 @@ from topicserve_cli.options import (
     Reading,
     StoreOption,
 )
-from topicserve_core.corpus import read_corpus
+from topicserve_core.corpus import Document, read_corpus
 from topicserve_core.corpus.options import NONE
+from topicserve_core.spool import Spool
 from topicserve_core.store.references import check_name
 from topicserve_core.store.store import Store
 from topicserve_trainer.flags import settings_of_flags
@@ -116,7 +117,7 @@ def train(
     seeded = read_seeds(seeds) if seeds else []
     if ignore_labels:
         reading = replace(reading, label_column=(NONE,))
-    documents = list(read_corpus(corpus, reading, err.print))
+    documents = Spool(read_corpus(corpus, reading, err.print), Document.size)
 
     # Imported late, so that --help and a bad file need not wait for torch.
     from topicserve_trainer.train import train as train_model

@@ -17,7 +17,9 @@ from topicserve_core.analysis.vocabulary import UNKNOWN, Vocabulary, Weighting, 
 from topicserve_core.corpus import read_corpus
 from topicserve_core.engine import Engine
 from topicserve_core.errors import InvalidInput
+from topicserve_core.store.segments import StoredDocument
 from topicserve_core.store.store import Store
+from topicserve_trainer.progress import silent
 from topicserve_trainer.tokenized import tokenize
 
 blank = cache(spacy.blank)
@@ -57,8 +59,9 @@ def assert_plain(texts, language="en"):
         for start in range(0, len(texts), 500):
             found = as_words(analyzer.word_ids(texts[start : start + 500]), words)
             assert found == expected[start : start + 500]
-    corpus = tokenize(texts, tokenizer(language), {})
-    assert as_words(corpus.documents, corpus.words) == expected
+    documents = [StoredDocument("", text) for text in texts]
+    parts = tokenize(documents, tokenizer(language), {}, (), map, silent).parts
+    assert [words for part in parts for words in as_words(part.documents, part.words)] == expected
 
 
 FRAGMENTS = [

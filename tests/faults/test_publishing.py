@@ -86,7 +86,8 @@ def test_a_full_disk_gives_a_clear_error_and_harms_nothing(small_disk, trained_s
     assert store.promote(third).live == 3
 
 
-def test_a_full_temporary_folder_gives_a_clear_error(small_disk, store, monkeypatch):
+def test_a_disk_that_fills_in_training_gives_a_clear_error(small_disk, trained_store, monkeypatch):
+    store = Store(shutil.copytree(trained_store, small_disk / "store"))
     before = contents(store.objects.root)
     fill(small_disk, 40_000)
     command = ("train", SAMPLE, "--name", "news", "--store", store.objects.root)

@@ -16,6 +16,7 @@ from topicserve_core.manifest import Topic
 from topicserve_core.store.copies import Folder
 from topicserve_core.store.segments import StoredDocument
 from topicserve_core.store.store import Store
+from topicserve_trainer.analysed import analyse
 from topicserve_trainer.batches import Batcher
 from topicserve_trainer.build import build_draft
 from topicserve_trainer.checkpoint import Checkpoint
@@ -37,12 +38,13 @@ PRESETS = ["default", "paper"]
 
 
 @pytest.fixture(scope="module")
-def dataset(sample):
+def dataset(sample, tmp_path_factory):
     """Two topics for each label."""
     documents = [StoredDocument(d.id, d.text, d.labels, d.authors) for d in sample]
     topics = [Topic(label=label) for label in sorted({d.labels[0] for d in sample}) * 2]
     tokenizer = Tokenizer(TokenizerRules.of_language("en"))
-    return build_dataset(documents, topics, tokenizer, TermSettings())
+    corpus = analyse(documents, topics, tokenizer, TermSettings(), tmp_path_factory.mktemp("terms"))
+    return build_dataset(documents, topics, corpus, TermSettings())
 
 
 @pytest.fixture(scope="module")

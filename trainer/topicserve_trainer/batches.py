@@ -106,7 +106,7 @@ class Batcher:
         self._dataset = dataset
         self._device = device
         self._random = np.random.default_rng(random_seed)
-        self._generator = torch.Generator(device).manual_seed(random_seed)
+        self.generator = torch.Generator(device).manual_seed(random_seed)
         self._inputs = SparseRows(dataset.features @ dataset.term_rows, device)
         self._counts = SparseRows(dataset.counts, device)
         self._authors = SparseRows(dataset.authors, device)
@@ -117,7 +117,7 @@ class Batcher:
         inputs = self._inputs.take(chosen)
         return Batch(
             rows=chosen,
-            inputs=inputs.dropout(term_dropout, self._generator) if term_dropout else inputs,
+            inputs=inputs.dropout(term_dropout, self.generator) if term_dropout else inputs,
             whole_inputs=inputs,
             counts=self._counts.take(chosen),
             authors=self._authors.take(chosen),

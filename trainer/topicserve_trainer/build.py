@@ -2,34 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from topicserve_core.analysis.analyzer import Analyzer
 from topicserve_core.analysis.tokenizer import Tokenizer, TokenizerRules
 from topicserve_core.analysis.vocabulary import Features
-from topicserve_core.arrays import Floats
-from topicserve_core.authors.build import write_author_index
+from topicserve_core.arrays import Floats, Ints
 from topicserve_core.engine import Engine
 from topicserve_core.manifest import ModelInfo, Topic
-from topicserve_core.scoring import TopicScorer
+from topicserve_core.parallel import Mapper, on_all_cores
 from topicserve_core.store.copies import Folder
 from topicserve_core.store.segments import StoredDocument
 from topicserve_core.store.store import Draft
-from topicserve_trainer.calibration import calibrate
+from topicserve_trainer.analysed import AnalysedCorpus, analyse
+from topicserve_trainer.assess import assess, index_authors
 from topicserve_trainer.checkpoint import Checkpoint, save_checkpoint
 from topicserve_trainer.dataset import Dataset, build_dataset
-from topicserve_trainer.describe import describe_topics
 from topicserve_trainer.export import check_export, export_encoder
 from topicserve_trainer.fantom.backbones import BACKBONES
 from topicserve_trainer.fantom.ctm import add_sentences
 from topicserve_trainer.guidance import Hints, guide
 from topicserve_trainer.loop import fit
-from topicserve_trainer.metrics import f1_scores, label_scores
 from topicserve_trainer.model import TopicModel
 from topicserve_trainer.progress import Progress, between
+from topicserve_trainer.resume import Resume
 from topicserve_trainer.s2vntm.model import S2vntm
 from topicserve_trainer.sentences.cache import SentenceCache
 from topicserve_trainer.settings import Kind, TrainSettings
@@ -42,9 +43,17 @@ _LIBRARIES = ("topicserve", "torch", "onnx", "spacy", "numpy")
 class Build:
     # Its new topics have neither ids nor names yet.
     draft: Draft
-    # [documents, topics]: the exported encoder's output for every document.
-    logits: Floats
     warnings: list[str]
+    # The rows of the corpus's first window, and the exported encoder's output for them.
+    rows: Ints
+    window_logits: Floats
+
+    @cached_property
+    def logits(self) -> Floats:
+        """[documents, topics]. Zeros outside the window, which has all held out or corrected."""
+        logits = np.zeros((self.draft.info.document_count, len(self.draft.info.topics)), np.float32)
+        logits[self.rows] = self.window_logits
+        return logits
 
 
 def build_draft(
@@ -58,29 +67,55 @@ def build_draft(
     parent: Checkpoint | None = None,
     hints: Hints = Hints(),  # noqa: B008
     sentences: SentenceCache | None = None,
+    mapper: Mapper = on_all_cores,
+    resume: Resume | None = None,
 ) -> Build:
-    """Train, from `parent` if there is one, and write the draft's files under `folder`."""
-    progress("Analysing the text", 0.0)
+    """Train, from `parent` if there is one, and write the draft's files under `folder`.
+
+    `mapper` runs the analysis. With `resume`, what an earlier run left in `folder` is not redone.
+    """
     model_class = _MODELS.get(settings.kind) or BACKBONES[settings.backbone]
-    if parent:
-        tokenizer = parent.corpus.analyzer.tokenizer
+    term_settings = model_class.term_settings(settings)
+    bundle, checkpoint = folder / "bundle", folder / "checkpoint"
+    if resume and resume.is_analysed:
+        progress("Resuming from the checkpoint", 0.2)
+        corpus = AnalysedCorpus.read(checkpoint, Analyzer.load(bundle))
     else:
-        tokenizer = Tokenizer(TokenizerRules.of_language(settings.language))
-        tokenizer.check_segments([document.text for document in documents])
+        progress("Analysing the text", 0.0)
+        bundle.mkdir(exist_ok=True)
+        checkpoint.mkdir(exist_ok=True)
+        corpus = analyse(
+            documents,
+            topics,
+            parent.corpus.analyzer.tokenizer if parent else _tokenizer(documents, settings),
+            term_settings,
+            checkpoint,
+            earlier=parent.corpus if parent else None,
+            mapper=mapper,
+            progress=between(progress, 0.0, 0.2),
+        )
+        corpus.analyzer.save(bundle)
+        if resume:
+            resume.mark_analysed()
+    seed = settings.random_seed
+    needed = hints.staying[0].tolist() if hints.staying else ()
     dataset = build_dataset(
-        documents,
-        topics,
-        tokenizer,
-        model_class.term_settings(settings),
-        parent.corpus if parent else None,
+        documents, topics, corpus, term_settings, needed=needed, random_seed=seed
     )
     if sentences:
-        dataset = add_sentences(dataset, sentences, settings.preset, between(progress, 0.05, 0.25))
+        embedding = between(progress, 0.2, 0.25)
+        if resume:
+            embedding = sentences.resuming(resume, embedding)
+        dataset = add_sentences(dataset, sentences, settings.preset, embedding)
+
+    def window(number: int) -> Dataset:
+        return guide(dataset.window(number), Hints(), by_keywords=by_keywords, random_seed=seed)[0]
 
     progress("Preparing the model", 0.25)
-    torch.manual_seed(settings.random_seed)
+    torch.manual_seed(seed)
+    by_keywords = settings.kind == "fantom"
     dataset, guidance, warnings = guide(
-        dataset, hints, by_keywords=settings.kind == "fantom", random_seed=settings.random_seed
+        dataset, hints.within(dataset.rows), by_keywords=by_keywords, random_seed=seed
     )
     model = model_class(dataset, settings)
     model.warnings += warnings
@@ -92,12 +127,18 @@ def build_draft(
     if warm and guidance.members.any():
         model.restart_topics(dataset, guidance.members)
     history = fit(
-        model, dataset, guidance, warm=warm, device=device, progress=between(progress, 0.3, 0.85)
+        model,
+        dataset,
+        guidance,
+        warm=warm,
+        device=device,
+        progress=between(progress, 0.3, 0.85),
+        # A fine-tune's few steps need only one sample of the corpus.
+        windows=None if warm else window,
+        resume=resume,
     )
 
     progress("Exporting and checking", 0.85)
-    (bundle := folder / "bundle").mkdir()
-    dataset.analyzer.save(bundle)
     export_encoder(model.encoder, dataset, bundle)
     if dataset.sentences:
         dataset.sentences.save(bundle)
@@ -120,58 +161,18 @@ def build_draft(
     progress("Scoring", 0.9)
     logits = engine.encoder.topic_logits(Features.of(dataset.features))
     with torch.no_grad():
-        info = _assess(info, dataset, logits, model.word_log_probs().numpy(), bundle)
+        info = assess(info, dataset, logits, model.word_log_probs().numpy())
+    author_count = index_authors(info, dataset, logits, engine.encoder, bundle)
+    info = info.model_copy(update={"author_count": author_count})
     if not settings.keep_documents:
-        return Build(Draft(info, bundle), logits, model.warnings)
-    (checkpoint := folder / "checkpoint").mkdir()
+        return Build(Draft(info, bundle), model.warnings, dataset.rows, logits)
     save_checkpoint(model, dataset, checkpoint)
     if sentences:
         sentences.save([document.text for document in documents], checkpoint)
-    return Build(Draft(info, bundle, checkpoint, documents), logits, model.warnings)
+    return Build(Draft(info, bundle, checkpoint, documents), model.warnings, dataset.rows, logits)
 
 
-def _assess(
-    info: ModelInfo, dataset: Dataset, logits: Floats, word_log_probs: Floats, bundle: Path
-) -> ModelInfo:
-    """Calibrate and score the exported model, describe its topics, and index its authors."""
-    held_out = dataset.held_out
-    labelled = held_out[dataset.labels[held_out].sum(axis=1) > 0]
-    truth = dataset.labels[labelled].toarray() > 0
-    info = calibrate(info, logits[labelled], truth)
-    scorer = TopicScorer.of(info)
-    weights, labels = scorer(logits)
-    scores = {"held_out_documents": float(len(held_out))}
-    if len(labelled):
-        scores |= {"held_out_labelled": len(labelled), **label_scores(labels[labelled], truth)}
-        if info.multi_label:
-            scores["micro_f1"] = f1_scores(scorer.selected(labels[labelled]), truth)[1]
-    if (counts := dataset.counts[held_out].tocoo()).nnz:
-        probs = np.einsum(
-            "nk,kn->n", weights[held_out][counts.row], np.exp(word_log_probs)[:, counts.col]
-        )
-        scores["perplexity"] = float(
-            np.exp(-np.average(np.log(probs + 1e-12), weights=counts.data))
-        )
-
-    author_count = write_author_index(
-        bundle,
-        dataset.documents,
-        counts=dataset.corpus.counts,
-        word_count=len(dataset.vocabulary.words),
-        topics=_within_labels(weights, info, dataset),
-        describable=dataset.readable,
-        keep_rare_words=bool(info.settings["keep_documents"]),
-    )
-    topics = describe_topics(dataset, word_log_probs, weights[dataset.training])
-    found = {"topics": tuple(topics), "scores": scores, "author_count": author_count}
-    return info.model_copy(update=found)
-
-
-def _within_labels(weights: Floats, info: ModelInfo, dataset: Dataset) -> Floats:
-    """Topic weights given each document's own labels, which outrank the model's guess at them."""
-    allowed = dataset.label_topics()
-    allowed[~allowed.any(axis=1)] = True
-    allowed[:, [topic.label is None for topic in info.topics]] = True
-    kept: Floats = weights * allowed
-    kept /= kept.sum(axis=1, keepdims=True)
-    return kept.astype(np.float32)
+def _tokenizer(documents: Sequence[StoredDocument], settings: TrainSettings) -> Tokenizer:
+    tokenizer = Tokenizer(TokenizerRules.of_language(settings.language))
+    tokenizer.check_segments([d.text for d in documents[:: len(documents) // 500 + 1]])
+    return tokenizer

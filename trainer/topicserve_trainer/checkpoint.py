@@ -27,8 +27,8 @@ class _Names(Record):
 
 
 def save_checkpoint(model: TopicModel, dataset: Dataset, folder: Path) -> None:
+    """`folder` already has the analysed corpus."""
     write_arrays(folder / _WEIGHTS_FILE, {k: v.numpy() for k, v in model.state_dict().items()})
-    dataset.corpus.save(folder)
     names = _Names.model_construct(axes=_axis_names(dataset))
     (folder / _NAMES_FILE).write_text(names.model_dump_json(), encoding="utf-8")
 

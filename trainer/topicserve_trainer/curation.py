@@ -1,7 +1,7 @@
 """Applies corrections to stored documents, and repeats earlier fine-tunes' edits in a retrain."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -9,6 +9,7 @@ from topicserve_core.authors.names import author_id
 from topicserve_core.corpus import Document, clean_names
 from topicserve_core.errors import NotFound, quoted
 from topicserve_core.manifest import NEW_TOPIC, Curation, Manifest, Topic
+from topicserve_core.spool import batches
 from topicserve_core.store.segments import StoredDocument
 from topicserve_trainer.split import choose_held_out, held_out_share, text_digest
 
@@ -87,34 +88,35 @@ def amend(
 
 
 def carry_documents(
-    corpus: Sequence[Document], earlier: Sequence[StoredDocument], curation: Curation
-) -> list[StoredDocument]:
+    corpus: Sequence[Document], earlier: Iterable[StoredDocument], curation: Curation
+) -> Iterator[StoredDocument]:
     """A new corpus, as the fine-tunes of the live version would have left it.
 
     `earlier` are that version's documents. They are matched by text, since ids may be reused.
     """
-    known = [(text_digest(document.text), document) for document in earlier]
-    decided = {digest: document.held_out for digest, document in known}
+    decided, corrections = {}, []
+    for document in earlier:
+        decided[digest := text_digest(document.text)] = document.held_out
+        if document.correction:
+            corrections.append((digest, document))
     held_out = choose_held_out(corpus, held_out_share(len(corpus)), decided)
-    documents = [
+    documents = (
         StoredDocument(d.id, d.text, d.labels, d.authors, held)
         for d, held in zip(corpus, held_out, strict=True)
-    ]
-    documents = amend(documents, curation.label_changes, curation.removed_authors)
-    corrections = [(digest, document) for digest, document in known if document.correction]
-    if not (corrections or curation.removed_documents):
-        return documents
-
-    digests = [text_digest(document.text) for document in documents]
+    )
     dropped = {*map(bytes.fromhex, curation.removed_documents), *dict(corrections)}
-    kept = [d for digest, d in zip(digests, documents, strict=True) if digest not in dropped]
-    copies = dict(zip(digests, documents, strict=True))
+    copies = {}
+    for batch in batches(documents, Document.size, 1_000_000):
+        for document in amend(batch, curation.label_changes, curation.removed_authors):
+            if dropped and (digest := text_digest(document.text)) in dropped:
+                copies[digest] = document
+            else:
+                yield document
     for digest, document in corrections:
         # A correction that gave no labels or authors takes those that the corpus now has.
         copy = copies.get(digest, document)
         labels, authors = document.labels or copy.labels, document.authors or copy.authors
-        kept.append(replace(document, labels=labels, authors=authors))
-    return kept
+        yield replace(document, labels=labels, authors=authors)
 
 
 def carry_topics(seeded: Sequence[Topic], live: Manifest) -> list[Topic]:

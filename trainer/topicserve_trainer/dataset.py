@@ -1,29 +1,28 @@
-"""Everything that a model trains on, as sparse matrices."""
+"""Everything that a model trains on, as sparse matrices: one window of the corpus at a time."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
 from topicserve_core.analysis.analyzer import Analyzer
-from topicserve_core.analysis.tokenizer import Tokenizer
 from topicserve_core.analysis.vocabulary import Features, Vocabulary
 from topicserve_core.arrays import Ints, Mask
-from topicserve_core.authors.names import author_id
 from topicserve_core.manifest import Topic, labels_of
 from topicserve_core.sentences.reader import SentenceReader
 from topicserve_core.store.segments import StoredDocument
-from topicserve_trainer.analysed import AnalysedCorpus, analyse
+from topicserve_trainer.analysed import AnalysedCorpus
 from topicserve_trainer.keywords import stem_words
 from topicserve_trainer.terms import TermSettings
 from topicserve_trainer.topic_words import choose_topic_words, readable_terms
+from topicserve_trainer.whole import WholeCorpus, indicator
+from topicserve_trainer.windows import Selection
 
-# The author decoder learns from the authors with the most documents. Queries cover them all.
-_DECODED_AUTHORS = 4_000
+__all__ = ["Dataset", "build_dataset", "indicator"]
+
 # A corpus is multi-label if more than this share of its labelled documents have several labels.
 _MULTI_LABEL_SHARE = 0.02
 # Character 4-grams help up to this many words. With twice as many, they only cost time.
@@ -32,8 +31,13 @@ _FEW_WORDS = 5_000
 
 @dataclass(frozen=True)
 class Dataset:
-    """Matrices have one row for each of `documents`, held-out ones included."""
+    """Matrices have one row for each of `documents`, held-out ones included.
 
+    Those are the `rows` of the `whole` corpus, and all of it unless it is large: see windows.py.
+    """
+
+    whole: WholeCorpus
+    rows: Ints
     documents: Sequence[StoredDocument]
     topics: tuple[Topic, ...]
     # Row numbers. Documents with no known word are in none; corrections are in `training` too.
@@ -68,14 +72,37 @@ class Dataset:
         return self.analyzer.vocabulary
 
     @property
+    def training_size(self) -> int:
+        """The number of training documents in all windows."""
+        return int(self.whole.is_training.sum())
+
+    @property
     def multi_label(self) -> bool:
         sizes = np.diff(self.labels.indptr)
         return bool((sizes > 1).sum() > _MULTI_LABEL_SHARE * (sizes > 0).sum())
 
-    def label_topics(self) -> Mask:
-        """[documents, topics]: true for the topics of each document's labels."""
+    def window(self, number: int) -> Self:
+        rows = self.whole.windows[number]
+        return replace(
+            self,
+            **_window(self.whole, rows),
+            features=self.read_features(rows),
+            counts=self.whole.terms.counts(rows)[:, self.topic_words],
+        )
+
+    def read_features(self, rows: Ints) -> csr_array:
+        """Those of any rows of the whole corpus."""
+        features = self.whole.terms.features(rows)
+        if not self.sentences:
+            return features
+        texts = [document.text for document in Selection(self.whole.documents, rows)]
+        extended = self.sentences.extend(Features.of(features), self.sentences.encoder.embed(texts))
+        return extended.matrix(self.term_rows.shape[0])
+
+    def label_topics(self, labels: csr_array | None = None) -> Mask:
+        """[documents, topics]: true for the topics of each document's labels, or of those given."""
         of_label = indicator([[t.label or ""] for t in self.topics], labels_of(self.topics))
-        found: Mask = (self.labels @ of_label.T).toarray() > 0
+        found: Mask = ((self.labels if labels is None else labels) @ of_label.T).toarray() > 0
         return found
 
     def lone_terms(self, term_ids: Ints, value: float) -> csr_array:
@@ -93,66 +120,57 @@ class Dataset:
 def build_dataset(
     documents: Sequence[StoredDocument],
     topics: Sequence[Topic],
-    tokenizer: Tokenizer,
+    corpus: AnalysedCorpus,
     settings: TermSettings,
-    earlier: AnalysedCorpus | None = None,
+    *,
+    needed: Sequence[int] = (),
+    random_seed: int = 0,
 ) -> Dataset:
-    """`earlier` is the corpus of the version that is being fine-tuned."""
-    corpus = analyse(documents, topics, tokenizer, settings, earlier)
-    analyzer, counts, usable = corpus.analyzer, corpus.counts, corpus.usable
-    vocabulary = analyzer.vocabulary
-    held_out = np.array([document.held_out for document in documents])
-    correction = np.array([document.correction for document in documents]) & ~held_out
-    training = np.flatnonzero(usable & ~held_out)
-    readable = readable_terms(vocabulary, tokenizer.rules.language)
+    """The first window, which has the `needed` rows."""
+    vocabulary, language = corpus.analyzer.vocabulary, corpus.analyzer.tokenizer.rules.language
+    whole = WholeCorpus(documents, corpus.terms, labels_of(topics), needed, random_seed)
+    rows = whole.windows[0]
+    counts, is_training = whole.terms.counts(rows), whole.is_training[rows]
+    readable = readable_terms(vocabulary, language)
     keyword_terms = corpus.keyword_terms(corpus.source.keywords)
+    trained_terms = counts.indices[is_training.repeat(np.diff(counts.indptr))]
     topic_words = choose_topic_words(
         vocabulary,
         readable,
-        np.bincount(counts[training].indices, minlength=len(vocabulary)),
-        len(training),
+        np.bincount(trained_terms, minlength=len(vocabulary)),
+        int(is_training.sum()),
         settings,
         [term for terms in keyword_terms.values() for term in terms],
     )
-    shared_rows, term_rows = _share_rows(vocabulary, tokenizer.rules.language, settings)
-    author_ids, authors = _authors(documents)
+    shared_rows, term_rows = _share_rows(vocabulary, language, settings)
     return Dataset(
-        documents=documents,
+        **_window(whole, rows),
+        whole=whole,
         topics=tuple(topics),
-        training=training,
-        held_out=np.flatnonzero(usable & held_out),
-        corrections=np.flatnonzero(usable & correction),
-        analyzer=analyzer,
+        analyzer=corpus.analyzer,
         corpus=corpus,
-        features=corpus.features,
+        features=whole.terms.features(rows),
         term_rows=term_rows,
         shared_rows=shared_rows,
         readable=readable,
         keyword_terms=keyword_terms,
         topic_words=topic_words,
         counts=counts[:, topic_words],
-        labels=indicator([document.labels for document in documents], labels_of(topics)),
-        author_ids=author_ids,
-        authors=authors,
+        author_ids=whole.author_ids,
     )
 
 
-def indicator(rows: Sequence[Sequence[str]], columns: Sequence[str]) -> csr_array:
-    """[rows, columns], with 1 where a row holds the column's name. Other names are left out."""
-    number = {name: column for column, name in enumerate(columns)}
-    found = [sorted({number[name] for name in row if name in number}) for row in rows]
-    ids = np.array([column for row in found for column in row], np.int32)
-    offsets = np.cumsum([0, *map(len, found)])
-    return csr_array((np.ones(len(ids), np.float32), ids, offsets), (len(rows), len(columns)))
-
-
-def _authors(documents: Sequence[StoredDocument]) -> tuple[list[str], csr_array]:
-    identify = cache(author_id)
-    rows = [() if d.held_out else tuple(map(identify, d.authors)) for d in documents]
-    ranked = Counter(author for row in rows for author in row).most_common(_DECODED_AUTHORS)
-    ids = [author for author, document_count in ranked if document_count > 1]
-    shares = np.array([1 / max(len(row), 1) for row in rows], np.float32)
-    return ids, csr_array(sparse.diags_array(shares) @ indicator(rows, ids))
+def _window(whole: WholeCorpus, rows: Ints) -> dict[str, Any]:
+    is_training = whole.is_training[rows]
+    return {
+        "rows": rows,
+        "documents": Selection(whole.documents, rows),
+        "training": np.flatnonzero(is_training),
+        "held_out": np.flatnonzero(whole.terms.usable[rows] & ~is_training),
+        "corrections": np.flatnonzero(is_training & whole.is_correction[rows]),
+        "labels": whole.labels[rows],
+        "authors": whole.authors[rows],
+    }
 
 
 def _share_rows(

@@ -44,6 +44,17 @@ class Hints:
     # Keep the parent's analysis, and none of its weights.
     afresh: bool = False
 
+    def within(self, rows: Ints) -> "Hints":
+        """For a window that has these rows of the corpus."""
+        place = {row: index for index, row in enumerate(rows.tolist())}
+        staying = self.staying
+        return replace(
+            self,
+            fresh=[place[row] for row in self.fresh],
+            merged={place[row]: topic for row, topic in self.merged.items() if row in place},
+            staying=staying and (np.array([place[row] for row in staying[0]]), staying[1]),
+        )
+
 
 @dataclass(frozen=True)
 class _Examples:
@@ -74,7 +85,7 @@ class Guidance:
         self.members = members
         self._groups = [group for group in groups if len(group.topics)]
         self._lifted_rows = torch.as_tensor(lifted_rows, dtype=torch.int64)
-        self._random = np.random.default_rng(random_seed)
+        self.random = np.random.default_rng(random_seed)
 
     @torch.no_grad()
     def forget_lifted(self, encoder: TermEncoder) -> None:
@@ -88,7 +99,7 @@ class Guidance:
         losses = []
         for group in self._groups:
             size = len(group.topics)
-            rows = self._random.choice(size, min(size, group.batch_size), replace=False)
+            rows = self.random.choice(size, min(size, group.batch_size), replace=False)
             logits = encoder(SparseRows(group.inputs[rows], device))
             losses.append(group.loss(logits, torch.as_tensor(group.topics[rows], device=device)))
         encoder.train()

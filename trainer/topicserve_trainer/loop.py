@@ -1,9 +1,7 @@
-"""The training loop of every model: step, validate, keep the best."""
+"""The training loop of every model: step, validate, keep the best, checkpoint."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import islice
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -11,17 +9,21 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
 from topicserve_core.errors import NotReady
 from topicserve_core.runtime import DeviceChoice
-from topicserve_trainer.batches import Batch, Batcher
+from topicserve_trainer.batches import Batch
 from topicserve_trainer.dataset import Dataset
 from topicserve_trainer.encoder import RowAdagrad
+from topicserve_trainer.feed import Feed, Windows
 from topicserve_trainer.guidance import Guidance
 from topicserve_trainer.model import Schedule, TopicModel
 from topicserve_trainer.progress import Progress
+from topicserve_trainer.resume import Resume
+from topicserve_trainer.snapshot import restore, snapshot
 
 _VALIDATED_DOCUMENTS = 2_000
 # With fewer, the held-out loss is too noisy to stop on.
 _LEAST_FOR_STOPPING = 30
 _DIVERGED_FACTOR = 100
+_STEPS_A_REPORT = 50
 
 
 def choose_training_device(choice: DeviceChoice) -> torch.device:
@@ -29,6 +31,20 @@ def choose_training_device(choice: DeviceChoice) -> torch.device:
         cause = "finds no GPU" if torch.version.cuda else "is a CPU build"
         raise NotReady(f"--device cuda cannot be used: torch {torch.__version__} {cause}.")
     return torch.device("cuda" if choice != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+@dataclass
+class _Course:
+    """How far a training has come."""
+
+    step: int = 0
+    # Since the last validation.
+    losses: list[float] = field(default_factory=list)
+    history: list[dict[str, float]] = field(default_factory=list)
+    diverged_at: float = math.inf
+    best_loss: float = math.inf
+    best_state: dict[str, torch.Tensor] = field(default_factory=dict)
+    since_best: int = 0
 
 
 def fit(
@@ -39,33 +55,49 @@ def fit(
     warm: bool,
     device: torch.device,
     progress: Progress,
+    windows: Windows | None = None,
+    resume: Resume | None = None,
 ) -> list[dict[str, float]]:
-    """Train, and leave the best weights on the CPU. Returns the losses at each validation."""
+    """Train, and leave the best weights on the CPU. Returns the losses at each validation.
+
+    On the CPU, a training that `resume`s ends with exactly the weights of one that never stopped.
+    """
     schedule = _schedule(model, dataset, warm)
     model.to(device)
-    batcher = Batcher(dataset, device, model.settings.random_seed)
-    batches = (
-        batcher.batch(rows, schedule.term_dropout)
-        for rows in batcher.training_rows(schedule.batch_size, schedule.labelled_share)
-    )
-    held_out = batcher.batch(dataset.held_out[:_VALIDATED_DOCUMENTS])
-    stopping = _EarlyStopping(model, schedule.patience, len(held_out.rows))
-    steps = _steps(model, schedule, batches, guidance)
+    feed = Feed(model, dataset, windows, schedule, device)
+    held_out = feed.batcher.batch(dataset.held_out[:_VALIDATED_DOCUMENTS])
+    patience = schedule.patience if len(held_out.rows) >= _LEAST_FOR_STOPPING else None
+    rates = [_rate_schedule(optimizer, schedule) for optimizer in _optimizers(model, schedule)]
+    course, batches, stage = _Course(), feed.batches(), "Training"
+    if resume and (saved := resume.load(device)):
+        restore(saved["model"], model, rates, device)
+        guidance.random.bit_generator.state = saved["guidance"]
+        course = _Course(**saved["course"])
+        batches = feed.batches(course.step, saved["dropout"])
+        stage = f"Training, resumed at step {course.step:,} of {schedule.steps:,}"
+        del saved
+
     interval = math.ceil(schedule.steps / schedule.validations)
-    history = []
-    for done in range(0, schedule.steps, interval):
-        progress("Training", done / schedule.steps)
-        model.train()
-        losses = list(islice(steps, interval))
-        history.append({"step": done + len(losses), "loss": float(np.mean(losses))})
-        if len(held_out.rows):
-            history[-1]["held_out_loss"] = loss = _validate(model, held_out)
-            if stopping.should_stop(loss):
-                break
-    stopping.restore_best()
+    model.train()
+    while course.step < schedule.steps and course.since_best != patience:
+        if course.step % interval % _STEPS_A_REPORT == 0:
+            progress(stage, course.step / schedule.steps)
+        _step(model, next(batches), guidance, rates, course)
+        if course.step % interval == 0 or course.step == schedule.steps:
+            _validate(model, held_out, course, keeps_best=patience is not None)
+        if resume and resume.is_due:
+            state = {
+                "model": snapshot(model, rates, device),
+                "guidance": guidance.random.bit_generator.state,
+                "course": vars(course),
+                "dropout": feed.dropout_state(),
+            }
+            resume.save(state)
+    if course.since_best and course.best_state:
+        model.load_state_dict(course.best_state)
     model.zero_grad()
     model.cpu().eval().finish()
-    return history
+    return course.history
 
 
 def _schedule(model: TopicModel, dataset: Dataset, warm: bool) -> Schedule:
@@ -75,7 +107,7 @@ def _schedule(model: TopicModel, dataset: Dataset, warm: bool) -> Schedule:
     batch_size = max(min(schedule.batch_size, len(dataset.training)), 2)
     schedule = replace(schedule, batch_size=batch_size)
     if settings.epochs and not warm:
-        steps = math.ceil(settings.epochs * len(dataset.training) / batch_size)
+        steps = math.ceil(settings.epochs * dataset.training_size / batch_size)
         schedule = replace(schedule, steps=steps)
     if rate := settings.learning_rate:
         table_rate = schedule.table_learning_rate
@@ -84,30 +116,25 @@ def _schedule(model: TopicModel, dataset: Dataset, warm: bool) -> Schedule:
     return schedule
 
 
-def _steps(
-    model: TopicModel, schedule: Schedule, batches: Iterator[Batch], guidance: Guidance
-) -> Iterator[float]:
-    """Take one step for each loss that is asked for."""
-    optimizers = _optimizers(model, schedule)
-    rates = [_rate_schedule(optimizer, schedule) for optimizer in optimizers]
-    limit = math.inf
-    for step, batch in enumerate(islice(batches, schedule.steps), start=1):
-        guided = guidance.losses(model.encoder, batch.rows.device)
-        loss = torch.stack([*model.losses(batch).values(), *guided]).sum()
-        value = loss.item()
-        if not abs(value) < limit:
-            raise NotReady(
-                f"Training diverged: the loss was {value:.3g} at step {step}. Nothing was "
-                "published. Try a lower --learning-rate."
-            )
-        if step == 1:
-            limit = _DIVERGED_FACTOR * max(abs(value), 10)
-        model.zero_grad()
-        loss.backward()
-        for optimizer, rate in zip(optimizers, rates, strict=True):
-            optimizer.step()
-            rate.step()
-        yield value
+def _step(
+    model: TopicModel, batch: Batch, guidance: Guidance, rates: list[LRScheduler], course: _Course
+) -> None:
+    guided = guidance.losses(model.encoder, batch.rows.device)
+    loss = torch.stack([*model.losses(batch).values(), *guided]).sum()
+    course.step += 1
+    course.losses.append(value := loss.item())
+    if not abs(value) < course.diverged_at:
+        raise NotReady(
+            f"Training diverged: the loss was {value:.3g} at step {course.step}. Nothing was "
+            "published. Try a lower --learning-rate."
+        )
+    if course.step == 1:
+        course.diverged_at = _DIVERGED_FACTOR * max(abs(value), 10)
+    model.zero_grad()
+    loss.backward()
+    for rate in rates:
+        rate.optimizer.step()
+        rate.step()
 
 
 def _optimizers(model: TopicModel, schedule: Schedule) -> list[torch.optim.Optimizer]:
@@ -136,28 +163,16 @@ def _rate_schedule(optimizer: torch.optim.Optimizer, schedule: Schedule) -> LRSc
 
 
 @torch.no_grad()
-def _validate(model: TopicModel, held_out: Batch) -> float:
-    model.eval()
-    return sum(loss.item() for loss in model.losses(held_out).values())
-
-
-class _EarlyStopping:
-    def __init__(self, model: TopicModel, patience: int | None, document_count: int) -> None:
-        self._model = model
-        self._patience = patience if document_count >= _LEAST_FOR_STOPPING else None
-        self._best_loss = math.inf
-        self._best_state: dict[str, torch.Tensor] = {}
-        self._since_best = 0
-
-    def should_stop(self, loss: float) -> bool:
-        if self._patience is None:
-            return False
-        self._since_best += 1
-        if loss < self._best_loss:
-            self._best_loss, self._since_best = loss, 0
-            self._best_state = {k: v.clone() for k, v in self._model.state_dict().items()}
-        return self._since_best >= self._patience
-
-    def restore_best(self) -> None:
-        if self._since_best and self._best_state:
-            self._model.load_state_dict(self._best_state)
+def _validate(model: TopicModel, held_out: Batch, course: _Course, *, keeps_best: bool) -> None:
+    course.history.append({"step": course.step, "loss": float(np.mean(course.losses))})
+    course.losses = []
+    if not len(held_out.rows):
+        return
+    loss = sum(part.item() for part in model.eval().losses(held_out).values())
+    model.train()
+    course.history[-1]["held_out_loss"] = loss
+    if keeps_best:
+        course.since_best += 1
+        if loss < course.best_loss:
+            course.best_loss, course.since_best = loss, 0
+            course.best_state = {k: v.clone() for k, v in model.state_dict().items()}

@@ -65,6 +65,9 @@ class TopicModel(nn.Module, ABC):
         members: [documents, topics]
         """
 
+    def turn_to(self, window: Dataset) -> None:
+        """Batches now come from another window: renew whatever is kept for each document."""
+
     @abstractmethod
     def schedule(self, dataset: Dataset, *, warm: bool) -> Schedule: ...
 

@@ -1,4 +1,4 @@
-"""The temporary folder in which a version is built."""
+"""The folder in which a version is built."""
 
 import errno
 import os
@@ -14,15 +14,22 @@ _FULL = os.strerror(errno.ENOSPC)
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """It is deleted afterwards. If its disk fills up, the error says so."""
+    """It is deleted afterwards."""
+    with writing_in(), tempfile.TemporaryDirectory(prefix="topicserve-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def writing_in(folder: Path | None = None) -> Iterator[None]:
+    """If the disk fills up, the error says so. By default it is that of TMPDIR."""
     try:
-        with tempfile.TemporaryDirectory(prefix="topicserve-") as folder:
-            yield Path(folder)
+        yield
     except Exception as error:
         # Each library that writes here has its own kind of error, and they share only the words.
-        if isinstance(error, TopicserveError) or _FULL not in str(error):
+        if isinstance(error, TopicserveError) or _FULL not in f"{error} {error.__context__}":
             raise
+        advice = "" if folder else ", or set TMPDIR to another folder"
         raise NotReady(
-            f"Cannot build the model in {tempfile.gettempdir()}: {_FULL}. Make room there, or set "
-            "TMPDIR to another folder."
+            f"Cannot build the model in {folder or tempfile.gettempdir()}: {_FULL}. "
+            f"Make room there{advice}."
         ) from error

@@ -6,7 +6,10 @@ from dataclasses import dataclass, replace
 from topicserve_core.corpus import Document
 from topicserve_core.errors import InvalidInput
 from topicserve_core.manifest import Curation, Manifest, Topic
+from topicserve_core.parallel import Mapper, on_all_cores
 from topicserve_core.runtime import DeviceChoice
+from topicserve_core.spool import Spool
+from topicserve_core.store.segments import read_segments
 from topicserve_core.store.store import Store
 from topicserve_trainer.build import build_draft
 from topicserve_trainer.curation import carry_documents, carry_topics
@@ -15,7 +18,7 @@ from topicserve_trainer.identity import inherit_ids, inherit_start
 from topicserve_trainer.loop import choose_training_device
 from topicserve_trainer.plan import plan_topics
 from topicserve_trainer.progress import Progress, silent
-from topicserve_trainer.scratch import scratch_folder
+from topicserve_trainer.resume import identify_run, resumable
 from topicserve_trainer.sentences.cache import SentenceCache
 from topicserve_trainer.settings import DEFAULT_SENTENCE_ENCODER, TrainSettings
 
@@ -40,31 +43,40 @@ def train(
     device: DeviceChoice = "auto",
     progress: Progress = silent,
     sentences: SentenceCache | None = None,
+    mapper: Mapper = on_all_cores,
 ) -> Trained:
     """Publish the next version of `name`. Only a model's first version goes live by itself.
 
     `seeded` are the topics of a seeds file, each with its name, label and keywords.
     `sentences` is CTM's encoder, for a caller that trains several models on the same texts.
+    `mapper` runs the analysis. Called again after an interruption, it carries on where it was.
     """
     training_device = choose_training_device(device)
     live = store.manifest(name) if store.aliases(name).live else None
     live_topics = live.topics if live else ()
     progress("Reading the corpus", 0.0)
-    given = [replace(d, labels=()) if settings.ignore_labels else d for d in corpus]
+    if settings.ignore_labels:
+        corpus = (replace(document, labels=()) for document in corpus)
+    given = corpus if isinstance(corpus, Sequence) else Spool(corpus, Document.size)
     if not given:
         raise InvalidInput("The corpus has no documents.")
     curation = live.curation if live else Curation()
-    documents = carry_documents(given, store.documents(live) if live else [], curation)
+    segments = live.segments if live else ()
+    earlier = (d for key in segments for d in read_segments(store.objects, [key]))
+    documents = Spool(carry_documents(given, earlier, curation), Document.size)
+    del corpus, given
     seeded = carry_topics(seeded, live) if live else seeded
     topics = inherit_start(plan_topics(documents, seeded, settings, live_topics), live_topics)
 
-    with scratch_folder() as folder:
+    run = identify_run(documents, topics, settings, training_device)
+    with resumable(store, name, run) as resume:
+        folder = resume.folder
         if settings.reads_sentences and not sentences:
             progress("Exporting the sentence encoder", 0.0)
             encoder = settings.sentence_encoder or DEFAULT_SENTENCE_ENCODER
             sentences = SentenceCache.of_pretrained(encoder, folder, training_device)
-            if live and live.input_kind == "word_pieces" and (earlier := store.checkpoint(live)):
-                sentences.recall(earlier.path)
+            if live and live.input_kind == "word_pieces" and (kept := store.checkpoint(live)):
+                sentences.recall(kept.path)
         build = build_draft(
             documents,
             topics,
@@ -73,6 +85,8 @@ def train(
             device=training_device,
             progress=progress,
             sentences=sentences,
+            mapper=mapper,
+            resume=resume,
         )
         progress("Publishing", 0.97)
         named = name_topics(inherit_ids(build.draft.info.topics, live_topics))

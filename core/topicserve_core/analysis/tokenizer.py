@@ -119,6 +119,9 @@ class Tokenizer:
         self._spacy: Any = spacy.tokenizer.Tokenizer(self._vocab, special_cases, **hooks)
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tokenizer, (self.rules,)
+
     def words(self, text: str) -> list[str]:
         return [word for words in self.split(text.split()) for word in words]
 

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 _UNSEEN = str.maketrans(dict.fromkeys("\u00a0\u202f", " ") | dict.fromkeys("\u00ad\u200b\ufeff"))
 
@@ -13,6 +14,14 @@ class Document:
     text: str
     labels: tuple[str, ...] = ()
     authors: tuple[str, ...] = ()
+
+    def size(self) -> int:
+        """About the bytes that it takes in memory."""
+        return 200 + len(self.text) + 70 * len(self.authors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A spool reads each document many times, and a dataclass's own way is four times slower.
+        return type(self), tuple(getattr(self, name) for name in self.__match_args__)
 
 
 def clean_name(name: str) -> str:

@@ -90,16 +90,20 @@ class Fantom(TopicModel):
         if warm or self.is_paper:
             return
         allowed = self._allowed(self._groups(labels[rows])).numpy()
-        shares = guess_topics(dataset, allowed, self.settings.random_seed)
+        shares, self._guesser = guess_topics(dataset, allowed, self.settings.random_seed)
         self.start_topics(*_topic_contents(dataset, shares))
-        guess = torch.zeros(len(labels), shares.shape[1])
-        guess[rows] = torch.as_tensor(shares, dtype=torch.float32)
         self.teacher = Teacher(
-            guess,
+            _for_all_rows(dataset, shares),
             self.membership,
             torch.as_tensor(rows)[~labels[rows].any(dim=1)],
             self_trains=bool(labels[rows].any()) and not dataset.multi_label,
         )
+
+    def turn_to(self, window: Dataset) -> None:
+        if self.teacher:
+            allowed = window.label_topics()[window.training]
+            allowed[~allowed.any(axis=1)] = True
+            self.teacher.guess = _for_all_rows(window, self._guesser.guess(window, allowed))
 
     @torch.no_grad()
     def restart_topics(self, dataset: Dataset, members: Mask) -> None:
@@ -116,7 +120,7 @@ class Fantom(TopicModel):
         self.load_state_dict(kept)
 
     def schedule(self, dataset: Dataset, *, warm: bool) -> Schedule:
-        size = len(dataset.training)
+        size = dataset.training_size
         if self.is_paper:
             steps = min(60 + size // 128, 200) if warm else 100 * math.ceil(size / 128)
             return Schedule(steps, 128, 1e-3, shape="constant", validations=100, patience=10)
@@ -194,6 +198,13 @@ class Fantom(TopicModel):
     def _allowed(self, groups: Tensor) -> Tensor:
         """The topics of a document's labels; every topic if it has none. [documents, topics]"""
         return (groups.float() @ self.membership.T > 0) | ~groups.any(dim=1, keepdim=True)
+
+
+def _for_all_rows(dataset: Dataset, shares: Floats) -> Tensor:
+    """With zeros for the documents that are not trained on."""
+    guess = torch.zeros(len(dataset.rows), shares.shape[1])
+    guess[dataset.training] = torch.as_tensor(shares, dtype=torch.float32)
+    return guess
 
 
 def _topic_contents(dataset: Dataset, shares: Floats) -> tuple[Tensor, Tensor]:

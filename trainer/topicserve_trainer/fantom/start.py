@@ -6,6 +6,8 @@ refines them word by word. Throughout, a document may join only its allowed topi
 shares, allowed: [documents, topics]
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
@@ -24,32 +26,60 @@ _SMOOTHING = 0.3
 _LABELLED_WEIGHT = 3
 
 
-def guess_topics(dataset: Dataset, allowed: Mask, random_seed: int) -> Floats:
+class Guesser(NamedTuple):
+    """The naive Bayes model that made a guess, for the corpus's other windows."""
+
+    log_probs: Floats  # [topic words, topics]
+    sizes: Floats  # [topics], see _balanced
+
+    def guess(self, window: Dataset, allowed: Mask) -> Floats:
+        features = _summing_to_one(window.features[window.training][:, window.topic_words])
+        return self.shares(features, _barred(allowed), _labelled(window))
+
+    def shares(self, features: csr_array, barred: Floats, labelled: Mask) -> Floats:
+        shares: Floats = softmax(_EVIDENCE * (features @ self.log_probs) + barred, axis=1)
+        if labelled.any() and not labelled.all():
+            shares[~labelled] = _balanced(shares[~labelled], self.sizes)
+        return shares
+
+
+def guess_topics(dataset: Dataset, allowed: Mask, random_seed: int) -> tuple[Floats, Guesser]:
     """The shares of the training documents, whose allowed topics are given."""
     shares: Floats = (allowed / allowed.sum(axis=1, keepdims=True)).astype(np.float32)
-    labelled = np.diff(dataset.labels.indptr)[dataset.training] > 0
+    labelled = _labelled(dataset)
     has_label = np.array([topic.label is not None for topic in dataset.topics])
     is_plain = has_label.sum() == len(has_label) == dataset.labels.shape[1]
     if is_plain and labelled.all():
-        return shares
+        no_opinion = np.zeros((len(dataset.topic_words), len(has_label)), np.float32)
+        return shares, Guesser(no_opinion, shares.sum(axis=0))
     features = dataset.features[dataset.training][:, dataset.topic_words]
-    barred = np.where(allowed, np.float32(0), np.float32(-np.inf))
+    barred = _barred(allowed)
     if is_plain and labelled.any():
         shares *= labelled[:, None]
     else:
         shares = _k_means(dataset, features, barred, labelled, random_seed)
     sizes = shares[labelled].sum(axis=0) + 3 * has_label
     weights = np.where(labelled, np.float32(_LABELLED_WEIGHT), np.float32(1))[:, None]
-    features = sparse.diags_array(1 / np.maximum(features.sum(axis=1), 1e-9)) @ features
+    features = _summing_to_one(features)
     background = np.sqrt(features.sum(axis=0) + 1e-9)[:, None]
     background *= _SMOOTHING / background.sum()
     for _ in range(_BAYES_ROUNDS):
         totals = features.T @ (shares * weights)
-        log_probs = np.log(totals / (totals.sum(axis=0) + 1e-9) + background)
-        shares = softmax(_EVIDENCE * (features @ log_probs) + barred, axis=1)
-        if labelled.any() and not labelled.all():
-            shares[~labelled] = _balanced(shares[~labelled], sizes)
-    return shares
+        guesser = Guesser(np.log(totals / (totals.sum(axis=0) + 1e-9) + background), sizes)
+        shares = guesser.shares(features, barred, labelled)
+    return shares, guesser
+
+
+def _labelled(dataset: Dataset) -> Mask:
+    return np.diff(dataset.labels.indptr)[dataset.training] > 0
+
+
+def _barred(allowed: Mask) -> Floats:
+    return np.where(allowed, np.float32(0), np.float32(-np.inf))
+
+
+def _summing_to_one(features: csr_array) -> csr_array:
+    return sparse.diags_array(1 / np.maximum(features.sum(axis=1), 1e-9)) @ features
 
 
 def topic_log_probs(counts: csr_array, shares: Floats) -> Floats:

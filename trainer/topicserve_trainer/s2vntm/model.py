@@ -118,7 +118,7 @@ class S2vntm(TopicModel):
 
         missed = seed_map.missed_documents(seed)
         start = seeded_start(dataset, self.terms, supervision, missed, self.settings.without)
-        self.targets = torch.as_tensor(start.logits)
+        self.targets, self._logits_of = torch.as_tensor(start.logits), start.logits_of
         # A fine-tune starts afresh from its keywords, and keeps what training had added.
         table.weight -= self.start_table
         self.start_table = torch.as_tensor(start.table / _LOGIT_SCALE)
@@ -128,8 +128,13 @@ class S2vntm(TopicModel):
         authors = shares @ dataset.authors[supervision.rows]
         self.topic_authors.copy_(torch.as_tensor(authors + 0.05).log().log_softmax(dim=1))
 
+    def turn_to(self, window: Dataset) -> None:
+        self.allowed = torch.as_tensor(window.label_topics())
+        if self.recipe.seeded_start:
+            self.targets = torch.as_tensor(self._logits_of(window))
+
     def schedule(self, dataset: Dataset, *, warm: bool) -> Schedule:
-        size = len(dataset.training)
+        size = dataset.training_size
         if self.recipe.hidden_units:
             steps = 200 if warm else max(50 * math.ceil(size / 256), 500)
             return Schedule(steps, 256, 0.01, shape="one_cycle", patience=None)

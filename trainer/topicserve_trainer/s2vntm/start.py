@@ -4,7 +4,7 @@ It is linear in the encoder's input, so the encoder can begin as a copy of it. A
 topics on their first axis, which makes the sums over topics several times quicker.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +36,8 @@ class Start:
     table: Floats
     # [documents, topics]: its topic logits for every document of the dataset.
     logits: Floats
+    # The same, for another window of the corpus.
+    logits_of: Callable[[Dataset], Floats]
 
 
 def seeded_start(
@@ -47,12 +49,8 @@ def seeded_start(
 ) -> Start:
     """`missed` is the part of each of the supervision's documents that unseeded topics hold."""
     rows, guided = supervision.rows, supervision.guided
-    inputs = dataset.features @ dataset.term_rows
-    lengths = np.maximum(inputs.sum(axis=1), 1e-9)
-    inputs.data /= lengths.repeat(np.diff(inputs.indptr))
+    inputs, lengths, hits = _evidence(dataset, supervision)
     bayes = _NaiveBayes(inputs[rows], [_table_rows(dataset, own.banned) for own in terms])
-    hits = dataset.counts[:, dataset.topic_words.searchsorted(supervision.cue_terms)]
-    hits.data = 1 + np.log(hits.data)
     seen_hits = hits[rows]
     cues = np.arange(len(guided))[:, None] == supervision.cue_topics
     trust = np.full(cues.shape[1], _KEYWORD_ODDS, np.float32)
@@ -77,14 +75,31 @@ def seeded_start(
 
     table = np.ascontiguousarray(table.T)
     _honour_keywords(table, dataset, terms)
-    logits = inputs @ table + hits @ (cues * trust).T
+    by_row, by_cue = table.copy(), (cues * trust).T
+    logits = inputs @ by_row + hits @ by_cue
     offsets = _unseeded_offsets(logits[rows], supervision, missed)
     # Inputs here sum to 1, so what every row of the table gains, every document gains.
     table += offsets
     # A keyword's odds are the same in any document, which its row can match only on average.
     typical = (lengths @ hits) / (dataset.features[:, supervision.cue_terms].sum(axis=0) + 1e-9)
     np.add.at(table, (supervision.cue_terms, supervision.cue_topics), trust * typical)
-    return Start(table / lengths[rows].mean(), logits + offsets)
+
+    def logits_of(window: Dataset) -> Floats:
+        inputs, _, hits = _evidence(window, supervision)
+        found: Floats = inputs @ by_row + hits @ by_cue + offsets
+        return found
+
+    return Start(table / lengths[rows].mean(), logits + offsets, logits_of)
+
+
+def _evidence(dataset: Dataset, supervision: Supervision) -> tuple[csr_array, Floats, csr_array]:
+    """The encoder's inputs in rows that sum to 1, what they summed to, and the cues' hits."""
+    inputs = dataset.features @ dataset.term_rows
+    lengths = np.maximum(inputs.sum(axis=1), 1e-9)
+    inputs.data /= lengths.repeat(np.diff(inputs.indptr))
+    hits = dataset.counts[:, dataset.topic_words.searchsorted(supervision.cue_terms)]
+    hits.data = 1 + np.log(hits.data)
+    return inputs, lengths, hits
 
 
 class _NaiveBayes:

@@ -14,8 +14,10 @@ from topicserve_core.cores import usable_cores
 from topicserve_core.runtime import Device, choose_device
 from topicserve_core.sentences.encoder import SentenceEncoder
 from topicserve_trainer.progress import Progress, silent
+from topicserve_trainer.resume import Resume
 
 _VECTORS_FILE = "sentence_vectors.safetensors"
+_RESUME_FILE = "sentences.pt"
 # Few enough that progress is reported, and a cancelled job stops, every few seconds.
 _TEXTS_A_TASK = {"cpu": 32, "cuda": 2_048}
 
@@ -72,6 +74,19 @@ class SentenceCache(SentenceEncoder):
         vectors = arrays["vectors"].copy()  # The file may be written again.
         self._known.update(zip(map(bytes, arrays["keys"]), vectors, strict=True))
         return self
+
+    def resuming(self, resume: Resume, progress: Progress) -> Progress:
+        """Take in an interrupted run's vectors. Give the result to `embed`, to keep this run's."""
+        if saved := resume.load(torch.device("cpu"), _RESUME_FILE):
+            self._known.update(zip(map(bytes.fromhex, saved[0]), saved[1].numpy(), strict=True))
+
+        def save_and_report(stage: str, done: float) -> None:
+            if resume.is_due or done == 1:
+                vectors = torch.as_tensor(np.array(list(self._known.values())))
+                resume.save(([key.hex() for key in self._known], vectors), _RESUME_FILE)
+            progress(stage, done)
+
+        return save_and_report
 
     def _key(self, text: str) -> bytes:
         digest = self._identity.copy()

@@ -1,0 +1,148 @@
+"""What an interrupted training leaves behind, so that the same command can carry on from it."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+
+import torch
+
+from topicserve_core.errors import InvalidInput, NotReady
+from topicserve_core.manifest import Topic
+from topicserve_core.store.segments import StoredDocument
+from topicserve_core.store.store import Store
+from topicserve_trainer.scratch import scratch_folder, writing_in
+from topicserve_trainer.settings import TrainSettings
+
+_RUN_FILE, _ANALYSED_FILE, _STATE_FILE = "run", "analysed", "state.pt"
+# Saves are at least this far apart, and take at most this share of the time.
+_SECONDS_BETWEEN_SAVES = 5.0
+_SHARE_SAVING = 0.02
+
+
+class Resume:
+    """The checkpoint of one training. Each part of it appears whole or not at all."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
+
+    @property
+    def is_analysed(self) -> bool:
+        return (self.folder / _ANALYSED_FILE).exists()
+
+    def mark_analysed(self) -> None:
+        # The mark must not outlast its files in a power cut. Short trainings need not wait for it.
+        if self.is_due:
+            for path in self.folder.glob("*/*"):
+                _sync(path)
+        (self.folder / _ANALYSED_FILE).touch()
+        self._next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._next_save
+
+    def save(self, state: Any, name: str = _STATE_FILE) -> None:
+        """`state` is made of tensors and plain values."""
+        start = time.monotonic()
+        with (partial := self.folder / "partial").open("wb") as file:
+            torch.save(state, file)
+        _sync(partial)
+        partial.replace(self.folder / name)
+        end = time.monotonic()
+        self._next_save = end + max(_SECONDS_BETWEEN_SAVES, (end - start) / _SHARE_SAVING)
+
+    def load(self, device: torch.device, name: str = _STATE_FILE) -> Any:
+        """None if nothing was saved, or it is damaged. Loading runs no code."""
+        with suppress(OSError, EOFError, RuntimeError, UnpicklingError):
+            return torch.load(self.folder / name, device, weights_only=True)
+        return None
+
+
+def identify_run(
+    documents: Iterable[StoredDocument],
+    topics: Sequence[Topic],
+    settings: TrainSettings,
+    device: torch.device,
+) -> str:
+    """Changes with anything that would change the model."""
+    libraries = [version(name) for name in ("topicserve", "torch", "spacy")]
+    digest = hashlib.sha256(f"{libraries}{settings!r}{topics!r}{device.type}".encode())
+    for path in filter(None, (settings.embeddings, settings.sentence_encoder)):
+        with suppress(OSError):
+            digest.update(str(Path(path).stat().st_mtime_ns).encode())
+    for d in documents:
+        digest.update(repr((d.labels, d.authors, d.held_out, d.correction)).encode())
+        digest.update(d.text.encode() + b"\xff")
+    return digest.hexdigest()
+
+
+@contextmanager
+def resumable(store: Store, name: str, run: str) -> Iterator[Resume]:
+    """The model's checkpoint, emptied first if it is another run's.
+
+    It is deleted when the training succeeds, or fails in a way that would only recur. A second
+    training of the same name at the same time gets a temporary folder.
+    """
+    folder = _home(store) / name
+    with ExitStack() as stack:
+        try:
+            stack.callback(os.close, _lock(folder))
+        except OSError:
+            yield Resume(stack.enter_context(scratch_folder()))
+            return
+        with writing_in(folder):
+            marker = folder / _RUN_FILE
+            if not marker.exists() or marker.read_bytes() != run.encode():
+                # The marks go first, in case this is interrupted too.
+                for path in (marker, folder / _ANALYSED_FILE, *folder.iterdir()):
+                    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+                marker.write_text(run)
+            resume = Resume(folder)
+            try:
+                yield resume
+            except BaseException as error:
+                if isinstance(error, InvalidInput | NotReady) or not resume.is_analysed:
+                    _remove(folder)
+                raise
+            _remove(folder)
+
+
+def _home(store: Store) -> Path:
+    if store.objects.root:
+        return store.objects.root / ".unfinished"
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser())
+    return cache / "topicserve" / hashlib.sha256(store.objects.location.encode()).hexdigest()[:16]
+
+
+def _lock(folder: Path) -> int:
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if not os.path.samestat(os.fstat(descriptor), folder.stat()):
+            raise FileNotFoundError(folder)  # Its last holder deleted it.
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _remove(folder: Path) -> None:
+    (folder / _RUN_FILE).unlink(missing_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):  # It holds another model's.
+        folder.parent.rmdir()
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())

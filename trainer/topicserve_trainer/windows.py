@@ -1,0 +1,72 @@
+"""Cuts a corpus into *windows*: samples that fit in memory, and that together cover it.
+
+A model starts from the first window, and is scored on it. Training passes over each in turn.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar, overload
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from topicserve_core.arrays import Ints, Mask
+
+_T = TypeVar("_T")
+
+_MOST_ENTRIES = 16_000_000
+_MOST_DOCUMENTS = 100_000
+# Documents are dealt out in runs, which a disk reads much faster than scattered rows.
+_RUN = 16
+_FEW_LABELLED = 10_000
+
+
+def plan_windows(
+    entry_count: int, labels: csr_array, special: Mask, needed: Sequence[int], random_seed: int
+) -> list[Ints]:
+    """The rows of each window. One window has the whole corpus, in order.
+
+    Otherwise all start with the same rows: the `special` ones, and the labelled if they are few.
+    The first also has the `needed` rows, and some of every label.
+    """
+    size = len(special)
+    count = math.ceil(max(entry_count / _MOST_ENTRIES, size / _MOST_DOCUMENTS))
+    labelled = np.diff(labels.indptr) > 0
+    shared = special | (labelled & (labelled.sum() <= _FEW_LABELLED))
+    others = np.flatnonzero(~shared)
+    run = max(min(_RUN, len(others) // (count * 1_000)), 1)
+    runs = math.ceil(len(others) / run)
+    if (count := min(count, runs // 2)) < 2:
+        return [np.arange(size)]
+
+    dealt = (np.random.default_rng(random_seed).permutation(runs) % count).repeat(run)
+    dealt = dealt[: len(others)]
+    order = dealt.argsort(kind="stable")
+    own = np.split(others[order], dealt[order].searchsorted(np.arange(1, count)))
+    by_label = labels[others].tocsc()
+    quota = max(_FEW_LABELLED // 2 // max(labels.shape[1], 1), 5)
+    examples = [others[rows[:quota]] for rows in np.split(by_label.indices, by_label.indptr[1:-1])]
+    first = np.unique(np.concatenate([own[0], np.array(needed, int), *examples]))
+    own[0] = first[~shared[first]]
+    return [np.concatenate([np.flatnonzero(shared), rows]) for rows in own]
+
+
+class Selection(Sequence[_T]):
+    """Some of a sequence's items, which are fetched only when they are asked for."""
+
+    def __init__(self, items: Sequence[_T], rows: Ints) -> None:
+        self._items, self._rows = items, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[_T]:
+        return map(self._items.__getitem__, self._rows.tolist())
+
+    @overload
+    def __getitem__(self, index: int) -> _T: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[_T]: ...
+    def __getitem__(self, index: Any) -> Any:
+        rows = self._rows[index]
+        return Selection(self._items, rows) if isinstance(index, slice) else self._items[rows]
