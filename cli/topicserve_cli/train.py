@@ -1,6 +1,8 @@
 """topicserve train"""
 
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -122,7 +124,7 @@ def train(
     # Imported late, so that --help and a bad file need not wait for torch.
     from topicserve_trainer.train import train as train_model
 
-    with progress_bar() as progress:
+    with _saying_how_to_resume(), progress_bar() as progress:
         trained = train_model(
             documents,
             name,
@@ -145,3 +147,12 @@ def train(
         else f"Trained on {trained.device}. {reference} is the candidate. To make it live:\n"
         f"    topicserve models promote {reference} --store {shlex.quote(store)}"
     )
+
+
+@contextmanager
+def _saying_how_to_resume() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        err.print("Stopped. Run the same command to carry on from the last checkpoint.")
+        raise
