@@ -76,6 +76,14 @@ async function drawMap(element, points) {
     return plot(element, traces, { height, margin: { l: 0, r: 0, t: 0, b: 0 }, ...axes }, { doubleClick: false });
   };
   await draw();
-  element.on("plotly_relayout", () => draw(element.layout.xaxis.range, element.layout.yaxis.range));
-  element.on("plotly_doubleclick", () => draw());
+  const zoomOut = document.getElementById("zoom-out");
+  element.on("plotly_relayout", (change) => {
+    zoomOut.hidden &&= Boolean(change.autosize);
+    draw(element.layout.xaxis.range, element.layout.yaxis.range);
+  });
+  zoomOut.addEventListener("click", () => {
+    zoomOut.hidden = true;
+    draw();
+  });
+  element.on("plotly_doubleclick", () => zoomOut.click());
 }
