@@ -1,8 +1,6 @@
 """A real S3-compatible server, SeaweedFS, with every listener on loopback."""
 
 import json
-import os
-import shutil
 import signal
 import subprocess
 import uuid
@@ -11,9 +9,9 @@ from pathlib import Path
 
 import obstore.exceptions
 import obstore.store
-import pytest
 
-from tests.support import ROOT, free_ports, wait_until
+from tests.programs import program
+from tests.support import free_ports, wait_until
 
 _KEY, _SECRET = "dummy", "dummy-secret"
 
@@ -35,12 +33,7 @@ class Seaweed:
     """`variables` lead a client to it. Use it in a `with` block."""
 
     def __init__(self, folder):
-        path = f"{ROOT / '.tools/seaweedfs/bin'}:{os.environ['PATH']}"
-        if not (weed := shutil.which("weed", path=path)):
-            pytest.skip(
-                "SeaweedFS is not installed. Run: "
-                "micromamba create -y -p .tools/seaweedfs -c conda-forge seaweedfs"
-            )
+        weed = program("weed")
         credentials = [{"accessKey": _KEY, "secretKey": _SECRET}]
         identity = {"name": "tests", "credentials": credentials, "actions": ["Admin"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))

@@ -58,12 +58,12 @@ def free_ports(count):
         return [held.enter_context(listener).getsockname()[1] for listener in listeners]
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, pause=0.05):
     """Poll until the condition gives something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
+        time.sleep(pause)
     return found
 
 
@@ -88,7 +88,7 @@ class Server:
                 env=os.environ | (env or {}),
             )
         try:
-            self.address, self._metrics_url = wait_until(self._started, 120).groups()
+            self.address, self.metrics_url = wait_until(self._started, 120).groups()
         except BaseException:
             self.process.kill()
             raise
@@ -101,7 +101,7 @@ class Server:
         return self._log.read_text()
 
     def metrics(self):
-        with urllib.request.urlopen(self._metrics_url, timeout=10) as response:
+        with urllib.request.urlopen(self.metrics_url, timeout=10) as response:
             return response.read().decode()
 
     def metric(self, name, **labels):

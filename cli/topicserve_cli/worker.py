@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
@@ -47,12 +48,15 @@ def worker(
     worker_priority: PriorityOption = "idle",
     log_format: LogFormatOption = "text",
     log_level: LogLevelOption = "info",
+    health_file: Annotated[Path | None, Parameter(env_var="TOPICSERVE_HEALTH_FILE")] = None,
     stop_with_stdin: Annotated[bool, Parameter(env_var="TOPICSERVE_STOP_WITH_STDIN")] = False,
 ) -> None:
     """Run fine-tune jobs, one at a time.
 
     Parameters
     ----------
+    health_file
+        Touch this file for as long as the worker is ready for jobs, for a container's check.
     stop_with_stdin
         Stop when standard input closes. `serve` sets this, so that its worker cannot outlive it.
     """
@@ -62,7 +66,7 @@ def worker(
     from topicserve_trainer.worker import run_worker
 
     start_logging(LogSettings(log_format, log_level))
-    run_worker(store, jobs_url, device, yielding=worker_priority == "idle")
+    run_worker(store, jobs_url, device, yielding=worker_priority == "idle", health_file=health_file)
 
 
 def _stop_at_end_of_input() -> None:

@@ -22,7 +22,7 @@ spec:
       # Or the Service would set TOPICSERVE_PORT, to a URL.
       enableServiceLinks: false
       # The stop delay, and then up to 28 seconds to finish calls.
-      terminationGracePeriodSeconds: 45
+      terminationGracePeriodSeconds: 40
       securityContext:
         runAsNonRoot: true
         seccompProfile: { type: RuntimeDefault }
@@ -40,7 +40,7 @@ spec:
             - secretRef: { name: topicserve }
           env:
             # Time for the Services to drop a stopping pod, before it refuses calls.
-            - { name: TOPICSERVE_STOP_DELAY, value: "10" }
+            - { name: TOPICSERVE_STOP_DELAY, value: "5" }
           ports:
             - { name: grpc, containerPort: 50051 }
             - { name: metrics, containerPort: 9464 }

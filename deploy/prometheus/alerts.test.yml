@@ -5,6 +5,7 @@ evaluation_interval: 1m
 
 tests:
   - name: a healthy service, with callers' own mistakes, a burst and an old failed job
+    interval: 1m
     input_series:
       - &up { series: 'up{job="topicserve", instance="a"}', values: 1x600 }
       - series: &ok 'grpc_server_handled_total{job="topicserve", grpc_service="topicserve.v1.TopicService", grpc_code="OK"}'
@@ -23,6 +24,7 @@ tests:
       - { expr: &firing 'sum by (alertname, instance, model) (ALERTS{alertstate="firing"})', eval_time: 30m }
 
   - name: the only server stops
+    interval: 1m
     input_series:
       - { series: 'up{job="topicserve", instance="a"}', values: 1x4 0x20 }
     promql_expr_test:
@@ -32,6 +34,7 @@ tests:
         exp_samples: [{ labels: '{alertname="TopicserveDown"}', value: 1 }]
 
   - name: one of two servers stops
+    interval: 1m
     input_series:
       - *up
       - { series: 'up{job="topicserve", instance="b"}', values: 0x20 }
@@ -42,6 +45,7 @@ tests:
         exp_samples: [{ labels: '{alertname="TopicserveReplicaDown", instance="b"}', value: 1 }]
 
   - name: an overload
+    interval: 1m
     input_series:
       - *up
       - { series: *ok, values: 0+540x20 }
@@ -66,6 +70,7 @@ tests:
             exp_annotations: { summary: "10% of calls fail through no fault of the caller's." }
 
   - name: processes die
+    interval: 1m
     input_series:
       - *up
       - { series: 'topicserve_process_restarts_total{instance="a"}', values: 0x4 1x4 2x4 3x4 }
@@ -76,6 +81,7 @@ tests:
         exp_samples: [{ labels: '{alertname="TopicserveProcessesDying", instance="a"}', value: 1 }]
 
   - name: one server loses the store and the database, and another cannot load a version
+    interval: 1m
     input_series:
       - *up
       - { series: 'topicserve_store_up{instance="a"}', values: 0x20 }
@@ -94,6 +100,7 @@ tests:
           - { labels: '{alertname="TopicserveVersionNotLoading", model="papers"}', value: 1 }
 
   - name: the documents change after five hours, for a busy model and for a quiet one
+    interval: 1m
     input_series:
       - *up
       - { series: 'topicserve_documents_total{model="news"}', values: 0+100x420 }
@@ -110,6 +117,7 @@ tests:
           - { labels: '{alertname="TopicserveTopicDrift", model="news"}', value: 1 }
 
   - name: a job waits for a worker
+    interval: 1m
     input_series:
       - *up
       - { series: 'topicserve_jobs{state="queued"}', values: 1x40 }
@@ -123,6 +131,7 @@ tests:
           - { labels: '{alertname="TopicserveJobsWaiting"}', value: 1 }
 
   - name: a job fails, and the worker then hangs
+    interval: 1m
     input_series:
       - *up
       - { series: 'topicserve_jobs{state="failed"}', values: 0x19 1x20 }

@@ -1,11 +1,11 @@
 """Two replicas and a worker on one S3 store and one PostgreSQL, with the SDK balancing."""
 
-import subprocess
 from contextlib import ExitStack
 from functools import partial
 
 import pytest
 
+from tests.programs import background
 from tests.support import COMMAND, Server, free_ports, republish, topicserve, wait_until
 from tests.traffic import Traffic
 from topicserve_client import TopicClient, UnavailableError
@@ -37,7 +37,7 @@ class Cluster:
 
     def start_worker(self):
         flags = ("--store", self.url, "--jobs-url", self._jobs_url, "--worker-priority", "normal")
-        self._stack.callback(subprocess.Popen([COMMAND, "worker", *flags]).kill)
+        self._stack.enter_context(background(COMMAND, "worker", *flags))
 
     def traffic(self):
         """Small calls, calls that span many requests, and author searches."""

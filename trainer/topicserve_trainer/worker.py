@@ -6,6 +6,7 @@ import os
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from topicserve_core.cores import usable_cores
@@ -24,7 +25,12 @@ _log = logging.getLogger(__name__)
 
 
 def run_worker(
-    location: str, jobs_url: str | None, device: "DeviceChoice", *, yielding: bool
+    location: str,
+    jobs_url: str | None,
+    device: "DeviceChoice",
+    *,
+    yielding: bool,
+    health_file: Path | None = None,
 ) -> NoReturn:
     """Run jobs until SIGINT or SIGTERM. A job under way then goes back to the queue.
 
@@ -42,7 +48,14 @@ def run_worker(
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: signals.append(number))
-    runner.run(work, stopping=lambda: bool(signals))
+
+    def stopping() -> bool:
+        if health_file:
+            with suppress(OSError):  # The check then fails, which is no reason to drop a job.
+                health_file.touch()
+        return bool(signals)
+
+    runner.run(work, stopping)
     _log.info("The worker has stopped")
     os._exit(0)
 
