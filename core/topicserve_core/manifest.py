@@ -105,6 +105,7 @@ class ModelInfo(Record):
     topics: tuple[Topic, ...]
     # Calibrates confidence: see TopicScorer.
     temperature: float = 1.0
+    spread_power: float = 0.0
     calibrated: bool = False
     # Only where documents have several labels: the score from which each of `labels` applies, how
     # far the labels' total counts against each one, and what is then added. See MultiLabelScorer.

@@ -9,6 +9,8 @@ from topicserve_core.manifest import ModelInfo, Topic, labels_of
 
 # No weight is exactly 0, so labels can be compared even when a topic with no label takes all.
 _LEAST_LOGIT = -600.0
+# The standard deviation of a document's label logits at which the temperature applies as it is.
+_TYPICAL_SPREAD = 3.0
 
 
 def topic_groups(topics: Sequence[Topic]) -> Ints:
@@ -23,10 +25,15 @@ class TopicScorer:
 
     The temperature sharpens or flattens the weights of whole groups, and leaves each label's
     split between its topics alone. So calibrating never changes which label is best.
+
+    A document's temperature rises with the spread of its label logits, to the power `spread_power`:
+    a lead counts for less where all the logits are far apart.
     """
 
-    def __init__(self, topics: Sequence[Topic], temperature: float = 1.0) -> None:
-        self._temperature = temperature
+    def __init__(
+        self, topics: Sequence[Topic], temperature: float = 1.0, spread_power: float = 0.0
+    ) -> None:
+        self._temperature, self._spread_power = temperature, spread_power
         self._label_count = len(labels_of(topics))
         self._groups = topic_groups(topics)
         self._membership = np.eye(self._groups.max() + 1)[self._groups]
@@ -36,13 +43,14 @@ class TopicScorer:
         """The scorer that a version answers with."""
         if info.multi_label:
             return MultiLabelScorer(info)
-        return TopicScorer(info.topics, info.temperature)
+        return TopicScorer(info.topics, info.temperature, info.spread_power)
 
     def __call__(self, logits: Floats) -> tuple[Floats, Floats]:
         """[documents, topics] to weights [documents, topics] and scores [documents, labels]."""
         odds = _relative_odds(logits.astype(np.float64))
         group_odds = odds @ self._membership
-        groups = _relative_odds(np.log(group_odds) / self._temperature)
+        group_logits = np.log(group_odds)
+        groups = _relative_odds(group_logits / self._temperatures(group_logits))
         groups /= groups.sum(axis=1, keepdims=True)
         labels = groups[:, : self._label_count]
         return odds * (groups / group_odds)[:, self._groups], labels / labels.sum(1, keepdims=True)
@@ -59,6 +67,16 @@ class TopicScorer:
         ]
         shift = logits.max(axis=1, keepdims=True)
         return np.log(odds) + shift, np.log(odds.sum(axis=1, keepdims=True)) + shift
+
+    def _temperatures(self, group_logits: Floats) -> Floats | float:
+        if not self._spread_power:
+            return self._temperature
+        # np.std would take several times as long on one document.
+        labels, count = group_logits[:, : self._label_count], self._label_count
+        centred = labels - labels.sum(axis=1, keepdims=True) / count
+        spread = np.sqrt((centred * centred).sum(axis=1, keepdims=True) / count)
+        factors: Floats = ((1 + spread) / (1 + _TYPICAL_SPREAD)) ** self._spread_power
+        return self._temperature * factors
 
 
 class MultiLabelScorer(TopicScorer):

@@ -6,7 +6,7 @@ logits: [documents, topics]; truth: [documents, labels]
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
+from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from topicserve_core.arrays import Floats, Mask
@@ -15,6 +15,8 @@ from topicserve_core.scoring import TopicScorer
 from topicserve_trainer.metrics import is_right
 
 LEAST_LABELLED_DOCUMENTS = 30
+# The spread's power is near 1 on most corpora, and a few hundred documents say little about it.
+_POWER_PRIOR = 5.0
 # Slope, rivalry and offset under which a label applies if it has about a quarter of the weight.
 _PLAIN_CURVE = np.array([1.0, 1.0, 1.4])
 _THRESHOLDS = np.linspace(0.1, 0.9, 33)
@@ -27,8 +29,8 @@ def calibrate(info: ModelInfo, logits: Floats, truth: Mask) -> ModelInfo:
     enough = len(logits) >= LEAST_LABELLED_DOCUMENTS and truth.shape[1] > 1
     info = info.model_copy(update={"calibrated": enough})
     if not info.multi_label:
-        temperature = _fit_temperature(info.topics, logits, truth) if enough else 1.0
-        return info.model_copy(update={"temperature": temperature})
+        temperature, power = _fit_temperature(info.topics, logits, truth) if enough else (1.0, 0.0)
+        return info.model_copy(update={"temperature": temperature, "spread_power": power})
     curve = _fit_curve(info.topics, logits, truth) if enough else _PLAIN_CURVE
     slope, rivalry, offset = curve.tolist()
     info = info.model_copy(
@@ -40,15 +42,19 @@ def calibrate(info: ModelInfo, logits: Floats, truth: Mask) -> ModelInfo:
     return info.model_copy(update={"thresholds": tuple(thresholds)})
 
 
-def _fit_temperature(topics: Sequence[Topic], logits: Floats, truth: Mask) -> float:
+def _fit_temperature(topics: Sequence[Topic], logits: Floats, truth: Mask) -> tuple[float, float]:
+    """The temperature and the spread's power."""
     targets = _soft_targets(is_right(TopicScorer(topics)(logits)[1], truth))
 
-    def log_loss(log_temperature: float) -> float:
-        scores = TopicScorer(topics, np.exp(log_temperature))(logits)[1]
+    def log_loss(trial: Floats) -> float:
+        log_temperature, power = trial
+        scores = TopicScorer(topics, np.exp(log_temperature), power)(logits)[1]
         confidence = scores.max(axis=1).clip(1e-9, 1 - 1e-9)
-        return float(-(targets @ np.log(confidence) + (1 - targets) @ np.log1p(-confidence)))
+        loss = -(targets @ np.log(confidence) + (1 - targets) @ np.log1p(-confidence))
+        return float(loss + _POWER_PRIOR * (power - 1) ** 2)
 
-    return float(np.exp(minimize_scalar(log_loss, bounds=(-3, 4), method="bounded").x))
+    log_temperature, power = minimize(log_loss, [1, 0.9], bounds=[(-3, 4), (0, 1)]).x
+    return float(np.exp(log_temperature)), float(power)
 
 
 def _fit_curve(topics: Sequence[Topic], logits: Floats, truth: Mask) -> Floats:
