@@ -17,7 +17,7 @@ from topicserve.v1 import topics_pb2
 from topicserve_client import TopicClient
 from topicserve_trainer.author_ranking import MIN_DOCUMENTS
 
-CALLS = 1000
+CALLS = 500
 _TURN = 50
 
 Load = tuple[Server, str, list[Message]]
@@ -42,9 +42,12 @@ def report(server: Server, empty: Server, model: str, texts: list[str], calls: i
         "InferTopics": (server, "InferTopics", documents[:calls]),
     }
     latencies = _latencies(loads, calls)
-    with _calling(*loads["SimilarAuthors by author"]):
-        beside = server, "InferTopics", documents[calls:]
-        latencies |= _latencies({"InferTopics, beside nonstop SimilarAuthors": beside}, calls)
+    large = similar(model=model, texts={"texts": texts[-1000:]}, top_k=1000)
+    crowds = {"SimilarAuthors": by_author, "SimilarAuthors of 1,000 texts and matches": [large]}
+    for turn, (name, requests) in enumerate(crowds.items(), 1):
+        with _calling(server, "SimilarAuthors", requests):
+            beside = server, "InferTopics", documents[turn * calls :]
+            latencies |= _latencies({f"InferTopics, beside nonstop {name}": beside}, calls)
 
     rows = []
     for name, seconds in latencies.items():

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import signal
+import sys
 from contextlib import suppress
 
 import grpc
@@ -34,12 +35,15 @@ _log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 20
 _FLUSH_SECONDS = 2
+# An inference gives up the GIL dozens of times, and may wait this long for a thread each time.
+_SWITCH_SECONDS = 0.0002
 # Clients reconnect after this, between calls, and so find new replicas and replaced processes.
 _CONNECTION_AGE_MS = 300_000
 
 
 def run_process(settings: ServerSettings, siblings: Siblings) -> None:
     """Serve until SIGINT or SIGTERM."""
+    sys.setswitchinterval(_SWITCH_SECONDS)
     uvloop.run(_serve(settings, siblings))
 
 

@@ -109,6 +109,13 @@ def test_spellings_merge_under_the_commonest(tmp_path):
     assert np.isfinite(corpus.ranked.scores).all()
 
 
+def test_exclusions_reach_other_spellings_but_not_other_people(tmp_path):
+    same = ["Loom, Zoë-Ann", "Zoe Ann Loom", "Zoë-Ann Loom"]
+    corpus = Corpus(tmp_path, [("comet", [*same, "Loom Zoe Ann", "Zoe Loom"])])
+    for name in ("Zoe Ann Loom", "Zoé Ann Loom", author_id(same[0])):
+        assert corpus.names(corpus.directory.spellings(name)) == same
+
+
 def test_a_corpus_without_authors_has_no_index(tmp_path):
     assert Corpus(tmp_path, [("comet", [])]).count == 0
     assert not list(tmp_path.iterdir())

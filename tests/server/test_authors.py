@@ -135,6 +135,30 @@ def test_unknown_exclusions_are_reported(client):
     assert matches.unknown_authors == ["Nobody", "New Submitter"]
 
 
+@pytest.mark.parametrize("option", ["exclude", "exclude_coauthors_of"])
+@pytest.mark.parametrize("name", ["Zoe Marchenwald", "Märchenwald, Zoë"])
+def test_an_exclusion_holds_however_the_name_is_written(client, option, name):
+    def ranked(name):
+        return client.similar_authors("news", text=CAKE, top_k=100, **{option: name})
+
+    matches = ranked(name)
+    assert "Zoë Märchenwald" not in names(matches)
+    assert matches == ranked("Zoë Märchenwald")
+    assert matches.unknown_authors == []
+
+
+def test_one_error_names_every_unknown_candidate(client):
+    with pytest.raises(NotFoundError, match=r"Nobody.*nor.*No One Else"):
+        client.similar_authors("news", text=CAKE, candidates=[ADA, "Nobody", "No One Else"])
+
+
+def test_a_long_history_is_the_mean_of_its_texts(client):
+    one = client.similar_authors("news", text=CAKE)
+    many = client.similar_authors("news", texts=[*[""] * 20, *[CAKE] * 40])
+    assert names(many) == names(one)
+    assert [m.score for m in many] == pytest.approx([m.score for m in one], rel=1e-3)
+
+
 def test_listing_pages_and_searches(client, stub, written):
     authors = list(client.list_authors("news", page_size=7))
     assert {a.name: a.document_count for a in authors} == {n: len(d) for n, d in written.items()}

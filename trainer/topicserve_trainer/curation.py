@@ -67,14 +67,19 @@ def without_documents(
     return [document for document in stored if document.id not in unwanted], removed
 
 
+def removal_mark(removed_id: str) -> str:
+    """What a version keeps of a removed author. Their id would not do: callers know whose it is."""
+    return text_digest(removed_id).hex()
+
+
 def amend(
     documents: Iterable[StoredDocument],
     label_changes: Mapping[str, str | None],
     removed_authors: Collection[str],
 ) -> list[StoredDocument]:
-    """With labels as they are now called, and without the removed authors."""
+    """With labels as they are now called, and without the authors whose marks are given."""
     removed = set(removed_authors)
-    is_removed = cache(lambda author: author_id(author) in removed)
+    is_removed = cache(lambda author: removal_mark(author_id(author)) in removed)
     amended = []
     for document in documents:
         if not label_changes.keys().isdisjoint(document.labels):

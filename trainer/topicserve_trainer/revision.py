@@ -22,7 +22,7 @@ from topicserve_trainer.build import Build, build_draft
 from topicserve_trainer.calibration import calibrate
 from topicserve_trainer.checkpoint import Checkpoint
 from topicserve_trainer.comparison import Answers, compare
-from topicserve_trainer.curation import amend, correct, without_documents
+from topicserve_trainer.curation import amend, correct, removal_mark, without_documents
 from topicserve_trainer.dataset import indicator
 from topicserve_trainer.describe import name_topics
 from topicserve_trainer.first_answers import FirstAnswers, are_picked_mistakes
@@ -75,13 +75,14 @@ class Revision:
         stored, self.fresh = correct(stored, given, hold_out=hold_out)
         self.taught = [row for row in self.fresh if stored[row].labels]
         self.taught_labels = {label for row in self.taught for label in stored[row].labels}
-        self.documents: list[StoredDocument] = amend(stored, {}, edits.remove_authors)
+        marks = list(map(removal_mark, edits.remove_authors))
+        self.documents: list[StoredDocument] = amend(stored, {}, marks)
         if all(document.held_out for document in self.documents):
             raise InvalidInput("The edits would leave no documents to train on.")
         self.curation = Curation(
             # A label that was removed and is now given again is the corpus's label once more.
             label_changes={k: v for k, v in label_changes.items() if v or k not in labels},
-            removed_authors=clean_names([*base.curation.removed_authors, *edits.remove_authors]),
+            removed_authors=clean_names([*base.curation.removed_authors, *marks]),
             removed_documents=clean_names([*base.curation.removed_documents, *removed]),
         )
 

@@ -17,7 +17,7 @@ from topicserve_core.arrays import Floats, Ints, Mask, Spill
 from topicserve_core.authors import habits, rare_words
 from topicserve_core.authors.bylines import Bylines, credit_of
 from topicserve_core.authors.layout import SpilledMatrix, Strings, write_tables
-from topicserve_core.authors.names import author_id, search_key
+from topicserve_core.authors.names import author_id, loose_id, search_key
 from topicserve_core.authors.piles import Piles
 from topicserve_core.authors.vectors import largest, unit_rows
 from topicserve_core.corpus import Document
@@ -77,13 +77,18 @@ def write_author_index(
 
 def _author_tables(gathered: Bylines) -> _Tables:
     names, bylines = gathered.numbered()
-    ids = np.fromiter((int(author_id(name), 16) for name in names), np.uint64)
+    ids, loose_ids = (
+        np.fromiter((int(identify(name), 16) for name in names), np.uint64)
+        for identify in (author_id, loose_id)
+    )
     credit = credit_of(bylines)
     return {
         "names": Strings.of(names),
         "search_keys": Strings.of(f" {search_key(name)} " for name in names),
         "ids": ids,
         "id_order": np.argsort(ids),
+        "loose_ids": loose_ids,
+        "loose_id_order": np.argsort(loose_ids, kind="stable"),
         "document_counts": np.diff(credit.indptr).astype(np.int32),
         "credit": credit,
         "bylines": bylines,
@@ -175,8 +180,10 @@ class _Build:
         return tables, np.concatenate(totals)
 
     def _habit_tables(self, common: Ints) -> _Tables:
+        usage = habits.CommonTerms(common, self._counts.shape[1]).usage
+
         def blocks() -> Iterator[tuple[Floats, Floats]]:
-            usages = (habits.usage(counts, common) for counts in self._blocks(self._counts))
+            usages = map(usage, self._blocks(self._counts))
             return zip(usages, self._blocks(self._topics), strict=True)
 
         by_topic = habits.usage_by_topic(blocks())

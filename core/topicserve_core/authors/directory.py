@@ -1,7 +1,7 @@
 """Find authors by name or id, exactly or roughly."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from rapidfuzz import fuzz
 
 from topicserve_core.arrays import Ints
 from topicserve_core.authors.layout import AuthorTables
-from topicserve_core.authors.names import author_id, search_key
+from topicserve_core.authors.names import author_id, loose_id, search_key
 from topicserve_core.authors.vectors import largest
 from topicserve_core.errors import NotFound, quoted
 
@@ -17,6 +17,7 @@ _ID = re.compile("[0-9a-f]{16}")
 _WORD_BREAK = re.compile(r"[\s,.]+")
 _SHORTLIST = 200
 _SUGGESTIONS = 3
+_MOST_LISTED = 10
 _LEAST_LIKENESS = 60
 
 
@@ -51,15 +52,29 @@ class Directory:
             return number
         return self._with_id(author_id(name_or_id))
 
+    def spellings(self, name_or_id: str) -> list[int]:
+        """The author, and any who may be the same person with their name written another way."""
+        number = self.find(name_or_id)
+        wanted = np.uint64(int(loose_id(name_or_id), 16))
+        ids, order = self._tables.loose_ids, self._tables.loose_id_order
+        if number is not None:
+            wanted = ids[number]
+        start = ids.searchsorted(wanted, sorter=order)
+        return list(order[start : ids.searchsorted(wanted, side="right", sorter=order)].tolist())
+
     def require(self, name_or_id: str, field: str) -> int:
         number = self.find(name_or_id)
         if number is None:
-            raise NotFound(
-                f"The model has no author {quoted(name_or_id)}.",
-                field=field,
-                suggestions=self.near_matches(name_or_id),
-            )
+            raise self._not_found(name_or_id, field)
         return number
+
+    def require_all(self, names_or_ids: Sequence[str], field: str) -> list[int]:
+        """The error is about the first unknown one, and names the others."""
+        numbers = list(map(self.find, names_or_ids))
+        if unknown := [i for i, number in enumerate(numbers) if number is None]:
+            first, *others = (names_or_ids[i] for i in unknown)
+            raise self._not_found(first, f"{field}[{unknown[0]}]", others)
+        return [number for number in numbers if number is not None]
 
     def count_with(self, min_documents: int) -> int:
         """How many authors have that many documents. They are the first in the index."""
@@ -86,6 +101,16 @@ class Directory:
         }
         closest = sorted(likeness, key=lambda number: (-likeness[number], number))[:_SUGGESTIONS]
         return [self._tables.names[n] for n in closest if likeness[n] >= _LEAST_LIKENESS]
+
+    def _not_found(self, name: str, field: str, others: Sequence[str] = ()) -> NotFound:
+        rest = ", ".join(map(quoted, others[:_MOST_LISTED]))
+        if len(others) > _MOST_LISTED:
+            rest += f" and {len(others) - _MOST_LISTED:,} more"
+        return NotFound(
+            f"The model has no author {quoted(name)}{rest and f' (nor {rest})'}.",
+            field=field,
+            suggestions=self.near_matches(name),
+        )
 
     def _with_id(self, hexadecimal: str) -> int | None:
         ids, order = self._tables.ids, self._tables.id_order

@@ -14,9 +14,19 @@ from topicserve_core.arrays import Floats, Ints
 SCALE = 127
 
 
-def usage(counts: csr_array, terms: Ints) -> Floats:
-    """[documents, common terms]: which of them each document has, in rows of length 1 or 0."""
-    return _unit(np.sign(counts[:, terms].toarray(), dtype=np.float32))
+class CommonTerms:
+    def __init__(self, term_ids: Ints, term_count: int) -> None:
+        self._count = len(term_ids)
+        self._columns = np.full(term_count, -1, np.int16)
+        self._columns[term_ids] = np.arange(len(term_ids))
+
+    def usage(self, counts: csr_array) -> Floats:
+        """[documents, common terms]: which of them each document has, in rows of length 1 or 0."""
+        # The last column takes all other terms.
+        used = np.zeros((counts.shape[0], self._count + 1), np.float32)
+        rows = np.arange(len(used)).repeat(np.diff(counts.indptr))
+        used[rows, self._columns.take(counts.indices)] = 1
+        return _unit(used[:, :-1])
 
 
 def usage_by_topic(blocks: Iterable[tuple[Floats, Floats]]) -> Floats:

@@ -34,6 +34,7 @@ class AuthorIndex:
     def __init__(self, folder: Path) -> None:
         self.tables = AuthorTables.read(folder)
         self.directory = Directory(self.tables)
+        self._common = habits.CommonTerms(self.tables.common_terms, len(self.tables.term_weights))
 
     def interests(self, author: int) -> Writing:
         """An author's documents, all counted alike, in the terms that are fit to show."""
@@ -61,7 +62,7 @@ class AuthorIndex:
     def writing_of_texts(self, texts: Sequence[str], counts: csr_array, topics: Floats) -> Writing:
         """New texts as a query, given their term counts and topic weights."""
         tables = self.tables
-        used = habits.usage(counts, tables.common_terms)
+        used = self._common.usage(counts)
         return Writing(
             self._mean_terms(counts),
             topics.mean(axis=0),

@@ -53,6 +53,8 @@ class AuthorTables:
     search_keys: Strings  # [authors], each between spaces
     ids: Ints  # [authors]
     id_order: Ints  # [authors], sorts `ids`
+    loose_ids: Ints  # [authors]
+    loose_id_order: Ints  # [authors], sorts `loose_ids`
     document_counts: Ints  # [authors]
     term_totals: Floats  # [authors], the sum of their rows of `document_terms`
     topic_norms: Floats  # [authors], the length of the sum of their rows of `document_topics`

@@ -8,6 +8,7 @@ import unicodedata
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 # Typeset hyphens and apostrophes, which nobody can tell from typed ones.
 _TYPED = str.maketrans("\u2010\u2013\u2018\u2019\u02bc", "--'''")
+_PUNCTUATION = re.compile("[ .,'-]")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 # Letters that Unicode does not split into a base and an accent.
 _PLAIN_LETTERS = str.maketrans("øłđðıħ", "olddih")
@@ -27,7 +28,13 @@ def name_key(name: str) -> str:
 
 def author_id(name: str) -> str:
     """The id of the author with this name, in every version of every model."""
-    return hashlib.blake2b(name_key(name).encode(), digest_size=8).hexdigest()
+    return _digest(name_key(name))
+
+
+def loose_id(name: str) -> str:
+    """The same for names that differ only in accents, punctuation or a `Last, First` order."""
+    last, _, first = search_key(name).partition(",")
+    return _digest(_PUNCTUATION.sub("", first + last))
 
 
 def search_key(name: str) -> str:
@@ -36,3 +43,7 @@ def search_key(name: str) -> str:
     if key.isascii():
         return key
     return _ACCENTS.sub("", unicodedata.normalize("NFD", key)).translate(_PLAIN_LETTERS)
+
+
+def _digest(key: str) -> str:
+    return hashlib.blake2b(key.encode(), digest_size=8).hexdigest()

@@ -1,10 +1,11 @@
 """Ask a model about authors. These functions need no server, and any thread may call them."""
 
 from collections.abc import Sequence
-from itertools import compress
+from itertools import chain, compress
 from typing import NamedTuple
 
-from scipy.sparse import csr_array
+import numpy as np
+from scipy.sparse import csr_array, vstack
 
 from topicserve_core.arrays import Floats
 from topicserve_core.authors import ranking
@@ -15,6 +16,9 @@ from topicserve_core.authors.vectors import largest
 from topicserve_core.engine import Engine
 from topicserve_core.errors import InvalidInput
 from topicserve_core.manifest import Topic
+
+# Analysis holds the GIL for long stretches, during which the server could answer nobody else.
+_TEXTS_AT_ONCE = 16
 
 
 class Profile(NamedTuple):
@@ -52,7 +56,7 @@ class Matches(NamedTuple):
 def author_interests(engine: Engine, authors: Sequence[str], top_k: int = 10) -> list[Profile]:
     """One profile for each name or id."""
     index = engine.authors
-    numbers = [index.directory.require(name, f"authors[{i}]") for i, name in enumerate(authors)]
+    numbers = index.directory.require_all(authors, "authors")
     return [
         _profile(engine, index.directory.author(number), index.interests(number), top_k)
         for number in numbers
@@ -93,14 +97,12 @@ def similar_authors(
                 "Give exactly one of an author, a list of texts and a topic.", field="query"
             )
 
-    found = {n: directory.find(n) for n in (*filters.exclude, *filters.exclude_coauthors_of)}
+    found = {n: directory.spellings(n) for n in (*filters.exclude, *filters.exclude_coauthors_of)}
     allowed = index.allowed(
         min_documents=filters.min_documents,
-        candidates=[
-            directory.require(name, f"candidates[{i}]") for i, name in enumerate(filters.candidates)
-        ],
-        excluded=themselves + [number for number in found.values() if number is not None],
-        with_coauthors=[n for n in map(found.get, filters.exclude_coauthors_of) if n is not None],
+        candidates=directory.require_all(filters.candidates, "candidates"),
+        excluded=[*themselves, *chain.from_iterable(found.values())],
+        with_coauthors=[n for name in filters.exclude_coauthors_of for n in found[name]],
     )
     comparison = ranking.Comparison(index.tables, writing)
     ranked = (ranking.by_topic_cosine if topic_cosine else rank)(comparison, allowed, top_k)
@@ -121,22 +123,28 @@ def similar_authors(
             strict=True,
         )
     ]
-    return Matches(matches, [name for name, number in found.items() if number is None])
+    return Matches(matches, [name for name, numbers in found.items() if not numbers])
 
 
 def _read(engine: Engine, texts: Sequence[str]) -> tuple[list[str], csr_array, Floats]:
     """The texts that have a known word, with their term counts and topic weights."""
     if not texts:
         raise InvalidInput("Give at least one text.", field="texts")
-    scores = engine.score(texts)
-    known = scores.known_word_share > 0
-    if not known.any():
+    vocabulary, parts = engine.analyzer.vocabulary, []
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        some = texts[start : start + _TEXTS_AT_ONCE]
+        scores = engine.score(some)
+        if kept := list(compress(some, known := scores.known_word_share > 0)):
+            counts = vocabulary.counts(engine.analyzer.word_ids(kept)).matrix(len(vocabulary))
+            parts.append((kept, counts, scores.topics[known]))
+    if not parts:
         raise InvalidInput(
             "The model knows no word of these texts, so it can say nothing of them.", field="texts"
         )
-    kept, vocabulary = list(compress(texts, known)), engine.analyzer.vocabulary
-    counts = vocabulary.counts(engine.analyzer.word_ids(kept)).matrix(len(vocabulary))
-    return kept, counts, scores.topics[known]
+    if len(parts) == 1:
+        return parts[0]
+    all_kept, all_counts, topics = zip(*parts, strict=True)
+    return list(chain.from_iterable(all_kept)), vstack(all_counts), np.concatenate(topics)
 
 
 def _profile(engine: Engine, author: Author, writing: Writing, top_k: int) -> Profile:

@@ -138,9 +138,8 @@ def by_topic_share(comparison: Comparison, allowed: Mask, top_k: int) -> Ranked:
     """Rank by how much an author wrote on the query's topic, and how much of their work that is."""
     tables, size = comparison.tables, len(allowed)
     written = _sum_over_documents(tables, comparison.topic_overlaps, size)
-    share = (
-        works_of(tables, slice(size)) @ comparison.topic_overlaps / tables.document_counts[:size]
-    )
+    share = _sum_over_documents(tables, comparison.topic_overlaps, size, whole=True)
+    share /= tables.document_counts[:size]
     return _best(written * share, allowed, top_k)
 
 
@@ -148,11 +147,11 @@ def by_topic_cosine(comparison: Comparison, allowed: Mask, top_k: int) -> Ranked
     """Rank as the FANToM paper does, by the cosine of topic weights."""
     tables, size = comparison.tables, len(allowed)
     lengths = tables.topic_norms[:size] * np.linalg.norm(comparison.topics)
-    overlaps = works_of(tables, slice(size)) @ comparison.topic_overlaps
+    overlaps = _sum_over_documents(tables, comparison.topic_overlaps, size, whole=True)
     return _best(overlaps / np.maximum(lengths, _TINY), allowed, top_k)
 
 
-def works_of(tables: AuthorTables, authors: Ints | slice) -> csr_array:
+def works_of(tables: AuthorTables, authors: Ints) -> csr_array:
     """[authors, documents]: 1 where they wrote it."""
     works = tables.credit[authors]
     works.data = np.ones_like(works.data)
@@ -165,15 +164,18 @@ def mean_topics(tables: AuthorTables, works: csr_array) -> Floats:
     return sums / sums.sum(axis=1, keepdims=True)
 
 
-def _sum_over_documents(tables: AuthorTables, values: Floats, authors: int) -> Floats:
-    """For each of the first `authors`, the sum of their part in each document times its value."""
+def _sum_over_documents(
+    tables: AuthorTables, values: Floats, authors: int, *, whole: bool = False
+) -> Floats:
+    """For each of the first `authors`, the sum of their part in each document times its value.
+
+    whole: count every part as 1
+    """
     credit = tables.credit
     starts = credit.indptr[: authors + 1]
     # Slicing the matrix would copy it.
-    first = csr_array(
-        (credit.data[: starts[-1]], credit.indices[: starts[-1]], starts),
-        shape=(authors, len(values)),
-    )
+    parts = np.ones(starts[-1], np.float32) if whole else credit.data[: starts[-1]]
+    first = csr_array((parts, credit.indices[: starts[-1]], starts), shape=(authors, len(values)))
     sums: Floats = first @ values
     return sums
 

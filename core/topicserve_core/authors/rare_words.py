@@ -40,8 +40,10 @@ def without_common(found: Ints, document_count: int) -> Ints:
 def shared_wording(rare: Ints, texts: Sequence[str], document_count: int) -> Floats:
     """[documents]: how many rare uses each shares with the average text, the rarest counting 1."""
     hashes, repeats = np.unique(uses(texts) >> _ROW_BITS, return_counts=True)
-    starts = rare.searchsorted(hashes << _ROW_BITS)
-    counts = rare.searchsorted(hashes << _ROW_BITS | _LAST_ROW) - starts
+    # Side by side, the second search finds its way still in the processor's cache.
+    bounds = hashes[:, None] << _ROW_BITS | np.array([0, _LAST_ROW], np.uint64)
+    starts, ends = rare.searchsorted(bounds).T
+    counts = ends - starts
     places = np.arange(counts.sum()) + (starts + counts - counts.cumsum()).repeat(counts)
     weights = repeats / len(texts) / np.maximum(counts, 1) ** _RARITY_POWER
     rows = (rare[places] & _LAST_ROW).astype(np.intp)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from topicserve_core.arrays import Floats, Ints
-from topicserve_core.authors.ranking import Comparison, Ranked, works_of
+from topicserve_core.authors.ranking import Comparison, Ranked, mean_topics, works_of
 
 _TOPICS = 3
 _LEAST_TOPIC_WEIGHT = 0.02
@@ -37,7 +37,7 @@ def explain(comparison: Comparison, ranked: Ranked) -> list[Reasons]:
 
 
 def _shared_topics(comparison: Comparison, works: csr_array) -> list[list[tuple[int, float]]]:
-    theirs = works @ comparison.tables.document_topics / np.diff(works.indptr)[:, None]
+    theirs = mean_topics(comparison.tables, works)
     columns, weights = _strongest_by_row(np.minimum(theirs, comparison.topics), _TOPICS)
     return [
         [pair for pair in zip(*row, strict=True) if pair[1] >= _LEAST_TOPIC_WEIGHT]
