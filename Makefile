@@ -23,14 +23,14 @@ test: install
 	$(BIN)/pytest
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m "slow and not release"
 
 test-faults: install
 	$(BIN)/pytest -m faults
 
 # Installs the project into new environments, so it needs a package index.
 test-release: install
-	$(BIN)/pytest -m slow tests/test_release.py
+	$(BIN)/pytest -m release
 
 # Needs buildah and root. See docs/deployment.md.
 BASE ?= docker.io/library/python:3.11-slim

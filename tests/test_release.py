@@ -13,7 +13,7 @@ import pytest
 from tests import support
 from tests.support import ROOT, SAMPLE, Server, topicserve
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1_500)]
+pytestmark = [pytest.mark.slow, pytest.mark.release, pytest.mark.timeout(1_500)]
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 OLDEST = [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"]]

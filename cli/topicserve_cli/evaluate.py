@@ -16,6 +16,7 @@ from topicserve_cli.options import (
     StoreOption,
 )
 from topicserve_core.corpus import read_corpus
+from topicserve_core.startup import keep_torch_out
 from topicserve_core.store.store import Store
 
 _TITLES = {
@@ -66,6 +67,7 @@ def evaluate(
         Print one JSON object in place of the tables.
     """
     # Imported late, so that --help need not wait for spaCy.
+    keep_torch_out()
     from topicserve_core.engine import Engine
     from topicserve_core.runtime import choose_device
     from topicserve_trainer.coherence import Reference

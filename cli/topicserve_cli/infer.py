@@ -17,6 +17,7 @@ from topicserve_cli.options import (
 from topicserve_core.corpus import read_corpus
 from topicserve_core.output import check_output
 from topicserve_core.result_files import OutputFormat, Shape, format_of, write_results
+from topicserve_core.startup import keep_torch_out
 from topicserve_core.store.store import Store
 
 
@@ -61,6 +62,7 @@ def infer(
     output_format = output_format or format_of(output)
 
     # Imported late, so that --help need not wait for spaCy.
+    keep_torch_out()
     from topicserve_core.engine import Engine, Options
     from topicserve_core.runtime import choose_device
     from topicserve_core.tagging import tag

@@ -42,7 +42,7 @@ def train(
     topics: int | None = None,
     unlabelled_topics: int | None = None,
     ignore_labels: bool = False,
-    language: str = "en",
+    language: str | None = None,
     epochs: int | None = None,
     learning_rate: float | None = None,
     random_seed: int = 0,
@@ -87,6 +87,7 @@ def train(
         Train as if the corpus had no labels.
     language
         The code of a language that spaCy tokenizes by rules, such as de or ru; or zh or ja.
+        By default the live version's, or en.
     epochs
         The most passes over the corpus. Training stops sooner if it stops improving.
     learning_rate

@@ -48,7 +48,8 @@ def test_several_files_keep_their_order_and_their_ids_apart(tmp_path):
 
 @pytest.mark.parametrize("options", [ReadOptions(), ReadOptions().text_only()])
 @pytest.mark.parametrize(("head", "row"), [("tag,text\n", "a,%s\n"), ("", '{"text": "%s"}\n')])
-def test_a_file_is_read_in_constant_memory(tmp_path, head, row, options):
+def test_a_file_is_read_in_constant_memory(tmp_path, head, row, options, monkeypatch):
+    monkeypatch.setattr("topicserve_core.spool._BYTES_IN_MEMORY", 0)
     (path := tmp_path / "corpus").write_text(head + row % ("a" * 1_000) * 12_000)
     tracemalloc.start()
     count = sum(1 for _ in read_corpus(path, options))

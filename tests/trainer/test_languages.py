@@ -79,6 +79,12 @@ def test_seeds_find_their_topics(tmp_path, language):
         assert "西红柿" in [entry["word"] for entry in rows[1]["words"]]
 
 
+def test_a_retrain_keeps_the_language(tmp_path):
+    options = {"store": tmp_path, "epochs": 1, "device": "cpu"}
+    train(corpus("de"), "m", language="de", **options)
+    assert train(corpus("de"), "m", **options).manifest.language == "de"
+
+
 def test_chinese_and_japanese_become_bigrams():
     assert words("用GPT-4写代码。好", "zh-CN") == ["用", "gpt-4", "写代", "代码", "。", "好"]
     assert words("東京タワー", "ja") == ["東京", "京タ", "タワ", "ワー"]

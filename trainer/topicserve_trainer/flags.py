@@ -15,6 +15,7 @@ def settings_of_flags(
     *, seeded: bool, model: Kind | None = None, keep_no_documents: bool = False, **flags: Any
 ) -> TrainSettings:
     given = {k: fspath(v) if isinstance(v, PathLike) else v for k, v in flags.items()}
+    given = {name: value for name, value in given.items() if value is not None}
     kind = model or ("s2vntm" if seeded else "fantom")
     try:
         return TrainSettings(kind=kind, keep_documents=not keep_no_documents, **given)

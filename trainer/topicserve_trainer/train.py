@@ -54,6 +54,8 @@ def train(
     training_device = choose_training_device(device)
     live = store.manifest(name) if store.aliases(name).live else None
     live_topics = live.topics if live else ()
+    if live and "language" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"language": live.language})
     progress("Reading the corpus", 0.0)
     if settings.ignore_labels:
         corpus = (replace(document, labels=()) for document in corpus)

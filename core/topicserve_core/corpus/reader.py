@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
+from sys import getsizeof
 from typing import Any, NamedTuple
 
 from topicserve_core.corpus.columns import Columns, choose_columns, describe
@@ -14,14 +15,15 @@ from topicserve_core.corpus.labels import label_splitter
 from topicserve_core.corpus.options import NONE, ReadOptions
 from topicserve_core.corpus.people import author_splitter
 from topicserve_core.corpus.source import Note, Row, Rows, Source, no_note
-from topicserve_core.corpus.spool import spooled
 from topicserve_core.corpus.values import Repeated, as_names, as_text
 from topicserve_core.errors import InvalidInput, quoted
+from topicserve_core.spool import Spool
 
 # When only the text is read, the columns are chosen from this many rows.
 _SAMPLE_ROWS = 256
 # How a column separates names is judged from this many distinct cells.
 _JUDGED_CELLS = 50_000
+_Placed = tuple[str, Row]
 _Split = Callable[[str], list[str]]
 Paths = Path | Sequence[Path]
 
@@ -40,7 +42,7 @@ def read_corpus(
     """One document for each row that is not empty, in order. `-` is standard input.
 
     `note` is told what was chosen and what was found. With `options.text_only()`, a file streams.
-    Otherwise each is spooled to disk first, since a column's cells tell how to split one another.
+    Otherwise each is spooled first, since a column's cells tell how to split one another.
     """
     return (entry[0] for entry in read_entries(paths, options, note, whole=False))
 
@@ -61,19 +63,17 @@ def as_paths(paths: Paths) -> list[Path]:
 
 
 def to_entries(rows: Rows, source: Source, id_prefix: str = "") -> Iterator[Entry]:
+    sample: Sequence[_Placed]
     if source.options == source.options.text_only():
         sample = list(islice(rows, _SAMPLE_ROWS))
-        layout = _Layout(lambda: iter(sample), source)
-        yield from _entries(chain(sample, rows), layout, source, id_prefix)
     else:
-        with spooled(rows) as replay:
-            yield from _entries(replay(), _Layout(replay, source), source, id_prefix)
-
-
-def _entries(rows: Rows, layout: "_Layout", source: Source, id_prefix: str) -> Iterator[Entry]:
+        sample = Spool(rows, _size)
+    if not sample:
+        raise InvalidInput(f"{source.name} has no documents.")
+    layout = _Layout(sample, source)
     count = 0
     textless: Counter[str] = Counter()
-    for count, (place, row) in enumerate(rows, start=1):
+    for count, (place, row) in enumerate(chain(sample, rows), start=1):
         name = ""
         try:
             columns = layout.columns_of(tuple(row))
@@ -102,10 +102,9 @@ def _entries(rows: Rows, layout: "_Layout", source: Source, id_prefix: str) -> I
 class _Layout:
     """A source's columns, and how their cells are split."""
 
-    def __init__(self, sample: Callable[[], Rows], source: Source) -> None:
+    def __init__(self, sample: Sequence[_Placed], source: Source) -> None:
         self._source = source
-        if not (shapes := dict.fromkeys(tuple(row) for _, row in sample())):
-            raise InvalidInput(f"{source.name} has no documents.")
+        shapes = dict.fromkeys(tuple(row) for _, row in sample)
         self._names = dict.fromkeys(chain.from_iterable(shapes))
         self.columns = choose_columns(shapes, source)
         source.say(describe(self.columns, self._names, source.options))
@@ -135,7 +134,7 @@ class _Layout:
 
     def _splitter(
         self,
-        sample: Callable[[], Rows],
+        sample: Sequence[_Placed],
         role: int,
         separator: str | None,
         judge: Callable[[str, Collection[str]], _Split],
@@ -146,13 +145,20 @@ class _Layout:
             return lambda cell: cell.split(separator)
         spelled_as = lru_cache(self.columns.spelled_as)
         texts: set[str] = set()
-        for _, row in sample():
+        for _, row in sample:
             for name in spelled_as(tuple(row))[role]:
                 texts.update(cell for cell in _cells(row[name]) if isinstance(cell, str))
             if len(texts) >= _JUDGED_CELLS:
                 break
         cells = {cell for cell in map(as_names, texts) if isinstance(cell, str) and cell}
         return judge(self.columns[role][0], cells)
+
+
+def _size(placed: _Placed) -> int:
+    """About the bytes that a row takes."""
+    return sum(
+        100 * (1 + len(v)) if type(v) is list else 100 + getsizeof(v) for v in placed[1].values()
+    )
 
 
 def _cells(value: Any) -> Iterable[Any]:
