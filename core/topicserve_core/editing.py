@@ -208,7 +208,8 @@ class _Editor:
             )
         ids = {key: topic.id for key, topic in enumerate(self._manifest.topics)}
         return EditedTopics(
-            topics=list(self._topics.values()),
+            # As a new model has them. FANToM's weights are laid out in that order.
+            topics=sorted(self._topics.values(), key=lambda topic: topic.label is None),
             label_changes=self._label_changes,
             merged={ids[key]: ids[into] for key, into in self._merged.items() if key in ids},
             touched={ids[key] for key in self._touched if key in ids},

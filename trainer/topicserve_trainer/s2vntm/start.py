@@ -4,6 +4,7 @@ It is linear in the encoder's input, so the encoder can begin as a copy of it. A
 topics on their first axis, which makes the sums over topics several times quicker.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
@@ -25,6 +26,8 @@ _SMOOTHING = 0.45
 # The log-odds that a keyword adds to its topic, times (the share of its documents there) ** 4.
 _KEYWORD_ODDS = 1.2
 _TRUST_POWER = 4
+# The log-odds of a keyword that a fine-tune added or banned, whatever the corpus thinks of it.
+_EDITED_ODDS = 5.0
 # The weight of the log of a topic's size, and the error that estimates of it have.
 _SIZE_WEIGHT = 1.4
 _SIZE_NOISE = 0.2
@@ -76,17 +79,22 @@ def seeded_start(
     table = np.ascontiguousarray(table.T)
     _honour_keywords(table, dataset, terms)
     by_row, by_cue = table.copy(), (cues * trust).T
-    logits = inputs @ by_row + hits @ by_cue
+    edited, by_edit = _edited_keywords(dataset)
+    holds_edited = dataset.features[:, edited].sign()
+    logits = inputs @ by_row + hits @ by_cue + holds_edited @ by_edit
     offsets = _unseeded_offsets(logits[rows], supervision, missed)
     # Inputs here sum to 1, so what every row of the table gains, every document gains.
     table += offsets
     # A keyword's odds are the same in any document, which its row can match only on average.
     typical = (lengths @ hits) / (dataset.features[:, supervision.cue_terms].sum(axis=0) + 1e-9)
     np.add.at(table, (supervision.cue_terms, supervision.cue_topics), trust * typical)
+    typical = (lengths @ holds_edited) / (dataset.features[:, edited].sum(axis=0) + 1e-9)
+    table[edited] += typical[:, None] * by_edit
 
     def logits_of(window: Dataset) -> Floats:
         inputs, _, hits = _evidence(window, supervision)
         found: Floats = inputs @ by_row + hits @ by_cue + offsets
+        found += window.features[:, edited].sign() @ by_edit
         return found
 
     return Start(table / lengths[rows].mean(), logits + offsets, logits_of)
@@ -144,6 +152,19 @@ def _log_sizes(sizes: Floats) -> Floats:
 def _table_rows(dataset: Dataset, term_ids: Sequence[int]) -> Ints:
     rows: Ints = dataset.term_rows[np.array(term_ids, int)].indices
     return rows
+
+
+def _edited_keywords(dataset: Dataset) -> tuple[Ints, Floats]:
+    """The terms that fine-tunes added or banned, and their log-odds [terms, topics]."""
+    odds: dict[int, Floats] = defaultdict(lambda: np.zeros(len(dataset.topics), np.float32))
+    for number, topic in enumerate(dataset.topics):
+        for sign, keywords in ((-1, topic.banned_keywords), (1, topic.keywords)):
+            for keyword in topic.keyword_edits.keys() & keywords:
+                for term in dataset.keyword_terms[keyword]:
+                    odds[term][number] = sign * _EDITED_ODDS
+    terms = sorted(odds)
+    rows = np.array([odds[term] for term in terms], np.float32)
+    return np.array(terms, int), rows.reshape(-1, len(dataset.topics))
 
 
 def _honour_keywords(table: Floats, dataset: Dataset, terms: Sequence[TopicTerms]) -> None:
