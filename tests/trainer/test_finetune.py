@@ -246,3 +246,31 @@ def test_a_model_that_keeps_no_documents_cannot_be_fine_tuned(store, sample):
     assert not (store.objects.root / "training" / "bare").exists()
     with pytest.raises(NotReady, match="--keep-no-documents"):
         tune(store, model="bare", remove_topics=["Food"])
+
+
+def test_an_id_that_several_texts_share_corrects_only_its_own(store, sample):
+    twins = [replace(document, id="twin") for document in sample[:2]]
+    train([*twins, *sample[2:60]], "twins", store, device="cpu")
+    with pytest.raises(InvalidInput, match="Several stored documents have the id 'twin'"):
+        tune(store, [Document("twin", "Some other text.", ("Travel",))], model="twins")
+    tune(store, [replace(twins[1], labels=("Travel",))], model="twins")
+    first, second, *_ = store.documents(store.manifest("twins@2"))
+    assert (first.text, first.labels) == (twins[0].text, twins[0].labels)
+    assert (second.text, second.labels) == (twins[1].text, ("Travel",))
+
+
+def test_a_first_label_leaves_the_other_topics_their_documents(store, sample):
+    texts = [document.text for document in sample]
+    assert tune(store, [Document("", "Curling stones slid.", ("Curling",))], model="plain").live
+    old, new = (
+        np.array([result.topics[0][0].id for result in Engine.open(store, model).infer(texts)])
+        for model in ("plain@1", "plain")
+    )
+    assert (old == new).mean() > 0.95
+    assert store.manifest("plain").topics[0].label == "Curling"
+
+
+def test_a_keyword_that_no_document_holds_is_learnt_and_named(store):
+    [warning] = tune(store, add_keywords=[("Sports", ["hockee", "Telescopes"])]).warnings
+    assert "'hockee' is a new word to the model. Did you mean 'hockey'" in warning
+    assert labels(store, "hockee") == ["Sports"]

@@ -7,7 +7,7 @@ from functools import cache
 
 from topicserve_core.authors.names import author_id
 from topicserve_core.corpus import Document, clean_names
-from topicserve_core.errors import NotFound, quoted
+from topicserve_core.errors import InvalidInput, NotFound, quoted
 from topicserve_core.manifest import NEW_TOPIC, Curation, Manifest, Topic
 from topicserve_core.spool import batches
 from topicserve_core.store.segments import StoredDocument
@@ -38,8 +38,17 @@ def correct(
         held_out = choose_held_out(given, held_out_share(len(given)), decided)
 
     fresh = set()
-    for new, digest, held in zip(given, digests, held_out, strict=True):
-        if not (own := rows_of[new.id or digest]):
+    for index, (new, digest, held) in enumerate(zip(given, digests, held_out, strict=True)):
+        own = rows_of[new.id or digest]
+        # A corpus may repeat an id, as when it is two files that both count from 1.
+        is_shared = len({text_digest(documents[row].text) for row in own}) > 1
+        if is_shared and not (own := [row for row in own if row in rows_of[digest]]):
+            raise InvalidInput(
+                f"Several stored documents have the id {quoted(new.id)}, and none has this text. "
+                "Send the text as it was trained on, or use another id.",
+                field=f"documents[{index}].id",
+            )
+        if not own:
             own = [len(documents)]
             rows_of[digest] += own
             documents.append(StoredDocument(new.id or f"text-{digest.hex()}", new.text))
@@ -78,7 +87,8 @@ def amend(
     removed_authors: Collection[str],
 ) -> list[StoredDocument]:
     """With labels as they are now called, and without the authors whose marks are given."""
-    removed = set(removed_authors)
+    if not (removed := set(removed_authors)) and not label_changes:
+        return list(documents)
     is_removed = cache(lambda author: removal_mark(author_id(author)) in removed)
     amended = []
     for document in documents:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy.special import softmax
 
+from topicserve_core.analysis.vocabulary import UNKNOWN
 from topicserve_core.arrays import Floats, Ints
 from topicserve_core.corpus import Document, clean_names
 from topicserve_core.editing import EditedTopics, current_label, edit_topics, then
@@ -19,7 +20,6 @@ from topicserve_core.scoring import TopicScorer
 from topicserve_core.store.segments import StoredDocument
 from topicserve_core.store.store import Draft, Store
 from topicserve_trainer.build import Build, build_draft
-from topicserve_trainer.calibration import calibrate
 from topicserve_trainer.checkpoint import Checkpoint
 from topicserve_trainer.comparison import Answers, compare
 from topicserve_trainer.curation import amend, correct, removal_mark, without_documents
@@ -27,9 +27,11 @@ from topicserve_trainer.dataset import indicator
 from topicserve_trainer.describe import name_topics
 from topicserve_trainer.first_answers import FirstAnswers, are_picked_mistakes
 from topicserve_trainer.guidance import Hints
+from topicserve_trainer.keywords import stem_words
 from topicserve_trainer.progress import Progress
 from topicserve_trainer.sentences.cache import SentenceCache
 from topicserve_trainer.settings import TrainSettings
+from topicserve_trainer.split import text_digest
 
 # A smaller request is all trained on, so that each of its documents gets its label.
 _LEAST_TO_HOLD_OUT = 50
@@ -77,6 +79,8 @@ class Revision:
         self.taught_labels = {label for row in self.taught for label in stored[row].labels}
         marks = list(map(removal_mark, edits.remove_authors))
         self.documents: list[StoredDocument] = amend(stored, {}, marks)
+        keywords = [k for _, added in edits.add_keywords for k in added]
+        self.warnings = self._learn_words(keywords, given)
         if all(document.held_out for document in self.documents):
             raise InvalidInput("The edits would leave no documents to train on.")
         self.curation = Curation(
@@ -108,6 +112,31 @@ class Revision:
         )
         progress("Comparing with the base version", 0.97)
         return replace(build.draft, info=self._finish(self._calibrated(build), self._assess(build)))
+
+    def _learn_words(self, keywords: Sequence[str], given: Sequence[Document]) -> list[str]:
+        """Store each keyword that the model could not read as a document, and warn of each.
+
+        Its words then join the vocabulary, in a retrain too, ahead of the texts that will use them.
+        """
+        analyzer = self.engine.analyzer
+        vocabulary, words_of = analyzer.vocabulary, analyzer.tokenizer.words
+        unknown = [k for k in clean_names(keywords) if vocabulary.find(words_of(k)) == UNKNOWN]
+        if not unknown:
+            return []
+        stored = {document.id for document in self.documents}
+        made = (
+            StoredDocument(f"keyword-{text_digest(k).hex()}", k, correction=True) for k in unknown
+        )
+        self.documents += [document for document in made if document.id not in stored]
+        language = self.base.language
+        known = [*vocabulary.words, *(word for d in given for word in words_of(d.text))]
+        stems = set(stem_words(known, language))
+        return [
+            f"{quoted(word)} is a new word to the model."
+            + did_you_mean(near_matches(word, vocabulary.words))
+            for word in dict.fromkeys(word for keyword in unknown for word in words_of(keyword))
+            if stem_words([word], language)[0] not in stems
+        ]
 
     def _finish(self, info: ModelInfo, assessment: Assessment) -> ModelInfo:
         topics = tuple(name_topics(info.topics))
@@ -176,22 +205,19 @@ class Revision:
     def _calibrated(self, build: Build) -> ModelInfo:
         """Where too few held-out documents have labels, first answers make up the number."""
         info = build.draft.info
-        if info.calibrated or [t.id for t in info.topics] != [t.id for t in self.base.topics]:
+        if info.calibrated:
             return info
-        assert self.checkpoint and build.draft.checkpoint
-        # The base version's answer counts only if it had not been given the document's label.
-        new = [self.documents[row] for row in self.taught if not self.documents[row].held_out]
-        new = [document for document in new if document.text not in self.labelled_before]
-        answers = FirstAnswers.read(self.checkpoint.path, info).adding(
-            new, self._logits_before(new)
-        )
-        answers.write(build.draft.checkpoint)
-        logits, truth = answers.evidence(info, [d for d in self.documents if d.correction])
-        rows = [row for row, d in enumerate(self.documents) if d.held_out and d.labels]
-        held_out = indicator([self.documents[row].labels for row in rows], info.labels).toarray()
-        return calibrate(
-            info, np.vstack([logits, build.logits[rows]]), np.vstack([truth, held_out > 0])
-        )
+        assert self.checkpoint
+        # The base version's answer counts only if it had a label to give, and had not been told it.
+        new = [
+            document
+            for row in self.taught
+            if not (document := self.documents[row]).held_out
+            and document.text not in self.labelled_before
+            and not set(document.labels).isdisjoint(self.base.labels)
+        ]
+        answers = FirstAnswers.read(self.checkpoint.path, self.base)
+        return answers.adding(new, self._logits_before(new)).calibrate(info, build)
 
     def _assess(self, build: Build) -> Assessment:
         info = build.draft.info
@@ -212,7 +238,7 @@ class Revision:
             corrected=corrected | set(self._before(taught).winners().tolist()),
         )
 
-        warnings = list(build.warnings)
+        warnings = [*self.warnings, *build.warnings]
         for label in sorted(
             taught_labels - {*self.base.labels, *self.edited.label_changes.values()}
         ):

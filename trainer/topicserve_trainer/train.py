@@ -14,6 +14,7 @@ from topicserve_core.store.store import Store
 from topicserve_trainer.build import build_draft
 from topicserve_trainer.curation import carry_documents, carry_topics
 from topicserve_trainer.describe import name_topics
+from topicserve_trainer.first_answers import FirstAnswers
 from topicserve_trainer.identity import inherit_ids, inherit_start
 from topicserve_trainer.loop import choose_training_device
 from topicserve_trainer.plan import plan_topics
@@ -94,6 +95,10 @@ def train(
         named = name_topics(inherit_ids(build.draft.info.topics, live_topics))
         lineage = {"parent_version": live and live.version, "curation": curation}
         info = build.draft.info.model_copy(update={"topics": tuple(named), **lineage})
+        # Answers of a model with other settings say nothing of this one's confidence.
+        inherits = live and TrainSettings(**live.settings) == settings and not info.calibrated
+        if live and inherits and (kept := store.checkpoint(live)):
+            info = FirstAnswers.read(kept.path, live).calibrate(info, build)
         manifest = store.publish(name, replace(build.draft, info=info))
     is_live = store.release(manifest, promote=promote)
     return Trained(manifest, is_live, training_device.type, build.warnings)
