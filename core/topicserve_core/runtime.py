@@ -16,6 +16,8 @@ Device = Literal["cpu", "cuda"]
 DeviceChoice = Literal["auto", "cpu", "cuda"]
 
 ENCODER_FILE = "encoder.onnx"
+# Its table of terms lies apart, so that onnxruntime maps it and processes share it.
+ENCODER_DATA_FILE = "encoder.onnx.data"
 # Inputs [documents, terms], padded with weight 0, and output [documents, topics].
 TERM_IDS, TERM_WEIGHTS, TOPIC_LOGITS = "term_ids", "term_weights", "topic_logits"
 
@@ -76,6 +78,10 @@ class OnnxEncoder:
 
     def topic_logits(self, features: Features) -> Floats:
         """[documents, topics]. Documents of like length run together, so little is padding."""
+        if not len(features.values):  # There must be a term to pad with.
+            features = features._replace(values=np.zeros(1), term_ids=np.zeros(1, np.int64))
+        if len(features.offsets) == 2:  # A lone document needs no padding.
+            return self._run(features.term_ids[None].astype(np.int64), features.values[None])
         lengths = features.offsets[1:] - features.offsets[:-1]
         logits = np.empty((len(lengths), self._topic_count), np.float32)
         longest_first = lengths.argsort()[::-1]
@@ -83,18 +89,19 @@ class OnnxEncoder:
         while start < len(lengths):
             width = max(int(lengths[longest_first[start]]), 1)
             rows = longest_first[start : start + max(self._tile_cells // width, 1)]
-            logits[rows] = self._run(features, rows, lengths[rows], width)
+            logits[rows] = self._run(*_padded(features, rows, lengths[rows], width))
             start += len(rows)
         return logits
 
-    def _run(self, features: Features, rows: Ints, lengths: Ints, width: int) -> Floats:
-        columns = np.arange(width)
-        filled = columns < lengths[:, None]
-        source = (features.offsets[rows, None] + columns)[filled]
-        term_ids = np.zeros(filled.shape, np.int64)
-        weights = np.zeros(filled.shape, np.float32)
-        term_ids[filled] = features.term_ids[source]
-        weights[filled] = features.values[source]
-        logits: Floats
-        [logits] = self._session.run([TOPIC_LOGITS], {TERM_IDS: term_ids, TERM_WEIGHTS: weights})
+    def _run(self, term_ids: Ints, weights: Floats) -> Floats:
+        inputs = {TERM_IDS: term_ids, TERM_WEIGHTS: weights.astype(np.float32, copy=False)}
+        logits: Floats = self._session.run([TOPIC_LOGITS], inputs)[0]
         return logits
+
+
+def _padded(features: Features, rows: Ints, lengths: Ints, width: int) -> tuple[Ints, Floats]:
+    columns = np.arange(width)
+    # Padding is whichever terms come next, with no weight.
+    source = features.offsets[rows, None] + columns
+    term_ids = features.term_ids.take(source, mode="clip").astype(np.int64, copy=False)
+    return term_ids, features.values.take(source, mode="clip") * (columns < lengths[:, None])

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from topicserve_core.analysis.analyzer import Analyzer
+from topicserve_core.analysis.key_index import KeyIndex
 from topicserve_core.analysis.tokenizer import Tokenizer, TokenizerRules
 from topicserve_core.analysis.vocabulary import UNKNOWN, Vocabulary, Weighting, WordSequences
 from topicserve_core.corpus import read_corpus
@@ -79,6 +80,35 @@ TEXTS = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=3), max_size=25).
 @given(texts=st.lists(TEXTS, min_size=1, max_size=5))
 def test_cached_analysis_is_plain_spacy(language, texts):
     assert_plain(texts, language)
+
+
+def test_the_shortcut_for_plain_words_is_plain_spacy():
+    """Every special case's letters, in each place of a plain chunk and before each mark."""
+    letters = {w for case in tokenizer().rules.special_cases for w in re.findall("[A-Za-z]+", case)}
+    forms = ["{}", "{}-word", "Word-{}", "A-{}-b"]
+    words = [*sorted(letters), "WORD", "wordS", "x" * 64]
+    marks = ["", *",;:."]
+    assert_plain([" ".join(f.format(word) + m for f in forms for m in marks) for word in words])
+
+
+def test_a_key_index_finds_what_a_search_would():
+    random = np.random.default_rng(0)
+    keys = np.unique(random.integers(0, 2**52, 50_000))
+    wanted = np.concatenate([random.permutation(keys), keys + 1, [-1, 0, 2**60]])
+    hits, places = KeyIndex(keys).find(wanted)
+    assert np.array_equal(hits, np.isin(wanted, keys).nonzero()[0])
+    assert np.array_equal(keys[places], wanted[hits])
+
+
+@pytest.mark.parametrize("unit", ["x", "!", "(", "a.", "é-"])
+def test_spacy_never_sees_more_of_a_chunk_than_it_can_split_quickly(unit):
+    """Its time is quadratic in a piece's length, so this is what keeps the whole linear."""
+    text = unit * 20_000
+    words = tokenizer().words(text)
+    assert "".join(words) == text
+    assert words == [
+        w for i in range(0, len(text), 64) for w in tokenizer().words(text[i : i + 64])
+    ]
 
 
 @pytest.mark.slow

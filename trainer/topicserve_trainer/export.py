@@ -9,12 +9,19 @@ import numpy as np
 import onnx
 import torch
 from onnx import TensorProto
+from onnx.external_data_helper import set_external_data
 from onnx.helper import make_tensor_value_info
 from torch import nn
 
 from topicserve_core.engine import Engine
 from topicserve_core.errors import NotReady
-from topicserve_core.runtime import ENCODER_FILE, TERM_IDS, TERM_WEIGHTS, TOPIC_LOGITS
+from topicserve_core.runtime import (
+    ENCODER_DATA_FILE,
+    ENCODER_FILE,
+    TERM_IDS,
+    TERM_WEIGHTS,
+    TOPIC_LOGITS,
+)
 from topicserve_trainer.batches import SparseRows
 from topicserve_trainer.dataset import Dataset
 from topicserve_trainer.encoder import ExportableLayer, TermEncoder
@@ -42,7 +49,10 @@ def export_encoder(encoder: TermEncoder, dataset: Dataset, folder: Path) -> None
     ]
     output_shape: list[str | int] = ["documents", len(dataset.topics)]
     output = make_tensor_value_info(TOPIC_LOGITS, TensorProto.FLOAT, output_shape)
-    onnx.save(graph.model(inputs, output, value), folder / ENCODER_FILE)
+    model = graph.model(inputs, output, value)
+    set_external_data(model.graph.initializer[0], ENCODER_DATA_FILE)  # The table.
+    (folder / ENCODER_DATA_FILE).write_bytes(b"")  # onnx appends to it.
+    onnx.save(model, folder / ENCODER_FILE)
 
 
 def _export_layer(layer: nn.Module, graph: Graph, value: str) -> str:

@@ -2,11 +2,11 @@
 
 import threading
 from array import array
-from collections.abc import Sequence
-from itertools import accumulate, compress, pairwise, repeat
-from operator import is_
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain, pairwise, repeat
+from operator import add
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from topicserve_core.record import Record
 _DEFINITION_FILE = "analysis.json"
 _ARRAYS_FILE = "analysis.safetensors"
 _CACHED_CHUNKS = 200_000
+# No id ends in this byte, so no run of ids holds four of them.
+_GAP = b"\x80" * 4
 
 
 class _Definition(Record):
@@ -25,6 +27,19 @@ class _Definition(Record):
     weighting: Weighting
     words: list[str]
     common_chunks: list[str]
+
+
+class _Cache(dict[str, bytes]):
+    """Chunks' word ids, as bytes, so that joining a document's is one C call.
+
+    A chunk that is missing gives a gap, and joins this thread's `misses.chunks`.
+    """
+
+    misses = threading.local()
+
+    def __missing__(self, chunk: str) -> bytes:
+        self.misses.chunks.append(chunk)
+        return _GAP
 
 
 class Analyzer:
@@ -48,34 +63,29 @@ class Analyzer:
         vocabulary.of_bigrams = bool(tokenizer.rules.bigram_characters)
         self._common_chunks = common_chunks
         self._common_words = common_words
-        # Ids are kept as bytes, so that joining a document's chunks is one C call.
         packed = common_words.ids.astype(np.int32).tobytes()
-        spans = pairwise((common_words.offsets * 4).tolist())
-        self._cache = {c: packed[a:b] for c, (a, b) in zip(common_chunks, spans, strict=True)}
+        self._cache = _Cache(_pack(common_chunks, packed, common_words.offsets.tolist()))
         self._cache_limit = len(self._cache) + cache_size
         self._lock = threading.Lock()
 
     def word_ids(self, texts: Sequence[str]) -> WordSequences:
-        chunks: list[str] = []
-        ends = [0]
-        for text in texts:
-            chunks += text.split()
-            ends.append(len(chunks))
-        packed: list[Any] = list(map(self._cache.get, chunks))
-        if misses := list(compress(range(len(packed)), map(is_, packed, repeat(None)))):
-            found = self._learn(list({chunks[i] for i in misses}))
-            for i in misses:
-                packed[i] = found[chunks[i]]
-        documents = [b"".join(packed[start:end]) for start, end in pairwise(ends)]
+        misses: list[str] = []
+        self._cache.misses.chunks = misses
+        look_up = self._cache.__getitem__
+        # A document at a time, so that its chunks are freed while they are in the CPU's cache.
+        documents = [b"".join(map(look_up, text.split())) for text in texts]
+        if misses:
+            fillings = map(self._learn(list(set(misses))).__getitem__, misses)
+            documents = [_fill_gaps(document, fillings) for document in documents]
         offsets = np.array([0, *accumulate(map(len, documents))]) // 4
         return WordSequences(np.frombuffer(b"".join(documents), np.int32), offsets)
 
     def _learn(self, chunks: list[str]) -> dict[str, bytes]:
-        word_id = self.vocabulary.word_ids.get
-        found = {
-            chunk: array("i", [word_id(word, UNKNOWN) for word in words]).tobytes()
-            for chunk, words in zip(chunks, self.tokenizer.split(chunks), strict=True)
-        }
+        words = self.tokenizer.split(chunks)
+        ids = map(self.vocabulary.word_ids.get, chain.from_iterable(words), repeat(UNKNOWN))
+        found = dict(
+            _pack(chunks, array("i", ids).tobytes(), accumulate(map(len, words), initial=0))
+        )
         longest = self.tokenizer.rules.max_chunk_length
         with self._lock:
             self._cache.update(item for item in found.items() if len(item[0]) <= longest)
@@ -116,3 +126,12 @@ class Analyzer:
             definition.common_chunks,
             WordSequences(arrays["common_word_ids"], arrays["common_word_offsets"]),
         )
+
+
+def _pack(chunks: list[str], ids: bytes, offsets: Iterable[int]) -> Iterable[tuple[str, bytes]]:
+    return zip(chunks, [ids[4 * a : 4 * b] for a, b in pairwise(offsets)], strict=True)
+
+
+def _fill_gaps(document: bytes, fillings: Iterator[bytes]) -> bytes:
+    *parts, last = document.split(_GAP)
+    return b"".join(map(add, parts, fillings)) + last

@@ -4,7 +4,8 @@ import re
 import threading
 import unicodedata
 from collections.abc import Callable, Sequence
-from itertools import chain, islice
+from itertools import chain, compress, islice
+from operator import not_
 from typing import Any, Self
 
 import spacy
@@ -28,6 +29,11 @@ _LOOKAHEADS = {
     }
 }
 
+# Plain words, perhaps hyphenated and before one mark, which spaCy would cut at each mark unless one
+# of the two groups is a special case. They are half of all new chunks.
+_PLAIN_CHUNKS = {"en": r"(?:[A-Za-z]++-)*+(([A-Za-z]++)(?:[,;:]|(?<=[a-z])\.)?)"}
+_LETTERS_OR_MARK = re.compile("[a-z]+|.").findall
+
 _BIGRAM_LANGUAGES = ("zh", "ja")
 _HAN_AND_KANA = "々\u3041-\u3096\u30a1-\u30faー\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U0003134f"
 # Thai, Lao, Tibetan, Burmese and Khmer.
@@ -49,6 +55,8 @@ class TokenizerRules(Record):
     max_chunk_length: int = 64
     # A character class. A run of these characters becomes its overlapping pairs.
     bigram_characters: str = ""
+    # Chunks that need no call to spaCy. The default matches none.
+    plain_chunk: str = "(?!)"
 
     @classmethod
     def of_language(cls, language: str) -> Self:
@@ -88,6 +96,7 @@ class TokenizerRules(Record):
             patterns=patterns,
             special_cases=special_cases,
             bigram_characters=_HAN_AND_KANA if bigrams else "",
+            plain_chunk=_PLAIN_CHUNKS.get(language, "(?!)"),
         )
 
 
@@ -118,6 +127,7 @@ class Tokenizer:
         self._vocab = Vocab()
         self._spacy: Any = spacy.tokenizer.Tokenizer(self._vocab, special_cases, **hooks)
         self._lock = threading.Lock()
+        self._is_plain = re.compile(rules.plain_chunk).fullmatch
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tokenizer, (self.rules,)
@@ -128,7 +138,7 @@ class Tokenizer:
     def split(self, chunks: Sequence[str]) -> list[list[str]]:
         """The words of each chunk."""
         if not (characters := self.rules.bigram_characters):
-            return self._split_by_rules(chunks)
+            return self._split_spaced(chunks)
         runs_and_rest = re.compile(f"([{characters}]+)|([^\\s{characters}]+)").findall
         parts = [runs_and_rest(_normalise(chunk)) for chunk in chunks]
         others = list({other for found in parts for _, other in found if other})
@@ -155,6 +165,17 @@ class Tokenizer:
                     f"such as {quoted(found[0][:20])}. {advice}",
                     field="language",
                 )
+
+    def _split_spaced(self, chunks: Sequence[str]) -> list[list[str]]:
+        limit, is_usual = self.rules.max_chunk_length, self.rules.special_cases.keys().isdisjoint
+        plain = [
+            _LETTERS_OR_MARK(chunk.lower())
+            if match and len(chunk) <= limit and is_usual(match.groups())
+            else None
+            for chunk, match in zip(chunks, map(self._is_plain, chunks), strict=True)
+        ]
+        rest = iter(self._split_by_rules(list(compress(chunks, map(not_, plain)))))
+        return [words or next(rest) for words in plain]
 
     def _split_by_rules(self, chunks: Sequence[str]) -> list[list[str]]:
         pieces = list(map(self._pieces, chunks))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from topicserve_core.analysis.key_index import KeyIndex
 from topicserve_core.arrays import Floats, Ints, Mask
 from topicserve_core.record import Record
 
@@ -78,6 +79,7 @@ class Vocabulary:
     ) -> None:
         self.words = words
         self.phrase_keys = phrase_keys
+        self._phrases = KeyIndex(phrase_keys)
         self.term_weights = term_weights
         self.weighting = weighting
         # Whether Chinese and Japanese words are overlapping bigrams. Its analyzer knows.
@@ -172,9 +174,8 @@ class Vocabulary:
                 return
             at = at[extends]
             keys = phrase_key(ids[extends], following[at + length])  # UNKNOWN makes a key of -1.
-            found = self.phrase_keys.searchsorted(keys)
-            hits = (self.phrase_keys.take(found, mode="clip") == keys).nonzero()[0]
-            at, ids = at[hits], found[hits] + len(self.words)
+            hits, found = self._phrases.find(keys)
+            at, ids = at[hits], found + len(self.words)
             length += 1
 
     def known_share(self, sequences: WordSequences) -> Floats:
