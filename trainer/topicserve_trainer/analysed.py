@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -19,6 +19,7 @@ from topicserve_core.manifest import Topic
 from topicserve_core.parallel import Mapper, on_all_cores
 from topicserve_core.record import Record
 from topicserve_core.store.segments import StoredDocument
+from topicserve_trainer.increment import Increment
 from topicserve_trainer.keywords import keyword_forms
 from topicserve_trainer.progress import Progress, between, silent
 from topicserve_trainer.term_file import TermFile, count_terms
@@ -32,6 +33,8 @@ _CHUNKS_FILE = "chunks.json"
 _SOURCE_FILE = "corpus.json"
 _CHUNKS = TypeAdapter(dict[str, str])
 _PARTS_FOR_VARIETY = 24
+# A corpus that has grown by more than this is analysed anew, for its phrases and weights.
+_MOST_GROWTH = 1.1
 
 
 class _Source(Record):
@@ -39,6 +42,12 @@ class _Source(Record):
 
     digest: str
     keywords: tuple[str, ...]
+    # The number of documents: now, and when the vocabulary was last chosen from all of them.
+    size: int
+    whole_size: int
+
+    def save(self, folder: Path) -> None:
+        (folder / _SOURCE_FILE).write_text(self.model_dump_json(), encoding="utf-8")
 
 
 @dataclass(frozen=True)
@@ -86,22 +95,21 @@ def analyse(
 ) -> AnalysedCorpus:
     """Held-out documents have no say in the vocabulary or its weights.
 
-    `earlier` is copied if it has these texts, and a term for each keyword that is new.
+    `earlier` is only extended, if it has all but the last few of these texts.
     """
     # Many more topics would leave room for fewer terms.
-    digest = hashlib.sha256(f"{settings}{len(topics) // 32}".encode())
-    for d in documents:
-        digest.update(d.text.encode() + bytes([255, 2 if d.held_out else d.correction]))
-    keywords = dict.fromkeys(k for t in topics for k in (*t.keywords, *t.banned_keywords))
-    source = _Source(digest=digest.hexdigest(), keywords=tuple(keywords))
-    (folder / _SOURCE_FILE).write_text(source.model_dump_json(), encoding="utf-8")
-    if earlier and earlier.source.digest == source.digest:
-        new = keywords.keys() - earlier.source.keywords
-        if UNKNOWN not in [earlier.analyzer.vocabulary.find(tokenizer.words(k)) for k in new]:
-            for name in (_TERMS_FILE, _VARIETY_FILE, _CHUNKS_FILE):
-                shutil.copyfile(earlier.folder / name, folder / name)
-            return replace(earlier, folder=folder, source=source)
+    digest, continues = hashlib.sha256(f"{settings}{len(topics) // 32}".encode()), False
+    for count, document in enumerate(documents, start=1):
+        digest.update(document.text.encode() + b"\xff")
+        if earlier and count == earlier.source.size:
+            continues = digest.hexdigest() == earlier.source.digest
+    keywords = tuple(dict.fromkeys(k for t in topics for k in (*t.keywords, *t.banned_keywords)))
+    size = len(documents)
+    source = _Source(digest=digest.hexdigest(), keywords=keywords, size=size, whole_size=size)
+    if earlier and continues and (extended := _extended(earlier, documents, source, folder)):
+        return extended
 
+    source.save(folder)
     corpus = tokenize(
         documents,
         tokenizer,
@@ -125,6 +133,25 @@ def analyse(
     del corpus  # Its tallies are large.
     TermFile.write(folder / _TERMS_FILE, mapper(partial(count_terms, vocabulary), parts))
     write_arrays(folder / _VARIETY_FILE, {"variety": _variety(parts, vocabulary)})
+    return AnalysedCorpus(folder, analyzer, source)
+
+
+def _extended(
+    earlier: AnalysedCorpus, documents: Sequence[StoredDocument], source: _Source, folder: Path
+) -> AnalysedCorpus | None:
+    """None if the corpus has grown too much, or if a new keyword would have no term."""
+    if source.size > _MOST_GROWTH * earlier.source.whole_size:
+        return None
+    increment = Increment(documents, earlier.analyzer, earlier.terms)
+    analyzer, new = increment.analyzer, set(source.keywords) - set(earlier.source.keywords)
+    if UNKNOWN in [analyzer.vocabulary.find(analyzer.tokenizer.words(k)) for k in new]:
+        return None
+    increment.write(folder / _TERMS_FILE)
+    variety = np.pad(earlier.variety, (0, len(increment.words)), constant_values=1)
+    write_arrays(folder / _VARIETY_FILE, {"variety": variety})
+    shutil.copyfile(earlier.folder / _CHUNKS_FILE, folder / _CHUNKS_FILE)
+    source = source.model_copy(update={"whole_size": earlier.source.whole_size})
+    source.save(folder)
     return AnalysedCorpus(folder, analyzer, source)
 
 

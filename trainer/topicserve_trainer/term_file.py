@@ -1,5 +1,6 @@
 """Each document's terms, in a memory-mapped file that is read a few rows at a time."""
 
+import zlib
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from itertools import pairwise
@@ -8,12 +9,14 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import csr_array
 
-from topicserve_core.analysis.vocabulary import Vocabulary
+from topicserve_core.analysis.vocabulary import UNKNOWN, Vocabulary
 from topicserve_core.arrays import Array, Ints, Mask, Spill, read_arrays, write_arrays
 from topicserve_trainer.tokenized import Part, renumber
 
-# The first three have an entry for each term of each document, and the others for each document.
-_DTYPES = {"term_ids": "i4", "values": "f4", "counts": "u2", "sizes": "i4", "usable": "?"}
+_BY_TERM = {"term_ids": "i4", "values": "f4", "counts": "u2"}
+_BY_DOCUMENT = {"sizes": "i4", "unknown_sizes": "i4", "usable": "?"}
+# "unknown" has a hash of each word outside the vocabulary, for a fine-tune that learns the word.
+_DTYPES = _BY_TERM | _BY_DOCUMENT | {"unknown": "u4"}
 _RUNS_A_MAPPING = 128
 
 
@@ -21,7 +24,10 @@ def count_terms(vocabulary: Vocabulary, part: Part) -> dict[str, Array]:
     """A part's share of the file."""
     sequences = renumber(part.words, part.documents, vocabulary.word_ids)
     features = vocabulary.features(sequences)
+    unknown = np.flatnonzero(sequences.ids == UNKNOWN)
     arrays = {
+        "unknown": _hashes(map(part.words.__getitem__, part.documents.ids[unknown].tolist())),
+        "unknown_sizes": np.diff(unknown.searchsorted(sequences.offsets)),
         "term_ids": features.term_ids,
         "values": features.values,
         "counts": np.minimum(vocabulary.counts(sequences).values, 2**16 - 1),
@@ -29,6 +35,10 @@ def count_terms(vocabulary: Vocabulary, part: Part) -> dict[str, Array]:
         "usable": vocabulary.known_share(sequences) > 0,
     }
     return {name: array.astype(_DTYPES[name], copy=False) for name, array in arrays.items()}
+
+
+def _hashes(words: Iterable[str]) -> Ints:
+    return np.fromiter((zlib.crc32(word.encode()) for word in words), np.uint32)
 
 
 class TermFile:
@@ -39,6 +49,7 @@ class TermFile:
         arrays = read_arrays(path)
         # Document i has the entries offsets[i]:offsets[i + 1].
         self.offsets: Ints = np.append(0, arrays["sizes"].cumsum(dtype=np.int64))
+        self.unknown_offsets: Ints = np.append(0, arrays["unknown_sizes"].cumsum(dtype=np.int64))
         # The documents that have a known word.
         self.usable: Mask = arrays["usable"].copy()
 
@@ -53,6 +64,18 @@ class TermFile:
                 for name, spill in spills.items():
                     spill.append(part[name])
             write_arrays(path, spills)
+
+    def part(self, start: int, stop: int) -> dict[str, Array]:
+        """These rows, as `write` takes them."""
+        spans = dict.fromkeys(_BY_TERM, self.offsets[[start, stop]])
+        spans |= dict.fromkeys(_BY_DOCUMENT, np.array([start, stop]))
+        spans["unknown"] = self.unknown_offsets[[start, stop]]
+        return {name: array[slice(*spans[name])] for name, array in read_arrays(self._path).items()}
+
+    def holding_unknown(self, words: Iterable[str]) -> Ints:
+        """The rows that hold any of these words from outside the vocabulary, and rarely others."""
+        found = np.flatnonzero(np.isin(read_arrays(self._path)["unknown"], _hashes(words)))
+        return np.unique(self.unknown_offsets.searchsorted(found, side="right") - 1)
 
     def features(self, rows: Ints) -> csr_array:
         """[rows, terms]: what the encoder reads."""

@@ -68,6 +68,10 @@ class Analyzer:
         self._cache_limit = len(self._cache) + cache_size
         self._lock = threading.Lock()
 
+    def with_vocabulary(self, vocabulary: Vocabulary) -> Self:
+        """For a vocabulary that starts with this one's words."""
+        return type(self)(self.tokenizer, vocabulary, self._common_chunks, self._common_words)
+
     def word_ids(self, texts: Sequence[str]) -> WordSequences:
         misses: list[str] = []
         self._cache.misses.chunks = misses

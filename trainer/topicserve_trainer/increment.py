@@ -1,0 +1,77 @@
+"""Extends an analysis by a fine-tune's few documents, without reading the others again.
+
+The vocabulary gains their words, and keeps its phrases and weights until the next whole analysis.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from topicserve_core.analysis.analyzer import Analyzer
+from topicserve_core.analysis.vocabulary import Vocabulary, phrase_key, split_phrase_key
+from topicserve_core.arrays import Array, Ints
+from topicserve_core.store.segments import StoredDocument
+from topicserve_trainer.progress import silent
+from topicserve_trainer.term_file import TermFile, count_terms
+from topicserve_trainer.tokenized import TokenizedCorpus, tokenize
+from topicserve_trainer.windows import Selection
+
+_ROWS_AT_ONCE = 20_000
+
+
+class Increment:
+    """`documents` start with those that `terms` has."""
+
+    def __init__(
+        self, documents: Sequence[StoredDocument], analyzer: Analyzer, terms: TermFile
+    ) -> None:
+        self._documents, self._terms, self._tokenizer = documents, terms, analyzer.tokenizer
+        self._chunks: dict[str, str] = {}
+        old, size = analyzer.vocabulary, len(terms.usable)
+        self._old_word_count = len(old.words)
+
+        is_taught = np.array([d.correction and not d.held_out for d in documents])
+        is_taught[:size] &= np.diff(terms.unknown_offsets) > 0
+        taught = self._tokenized(np.flatnonzero(is_taught))
+        self.words = sorted(taught.corrected_words - old.word_ids.keys())
+        self.analyzer = analyzer.with_vocabulary(self._extended(old)) if self.words else analyzer
+        # An old document that holds a new word now reads differently too.
+        self._rows = np.append(terms.holding_unknown(self.words), np.arange(size, len(documents)))
+
+    def write(self, path: Path) -> None:
+        changed = path.with_suffix(".changed")
+        parts = self._tokenized(self._rows).parts
+        TermFile.write(changed, map(partial(count_terms, self.analyzer.vocabulary), parts))
+        TermFile.write(path, self._spliced(TermFile(changed, len(self.analyzer.vocabulary))))
+        changed.unlink()
+
+    def _tokenized(self, rows: Ints) -> TokenizedCorpus:
+        documents = Selection(self._documents, rows)
+        return tokenize(documents, self._tokenizer, self._chunks, (), map, silent)
+
+    def _extended(self, old: Vocabulary) -> Vocabulary:
+        firsts, lasts = split_phrase_key(old.phrase_keys)
+        # A new word weighs what it did as an unknown one.
+        weights = np.full(len(self.words), old.weighting.unknown_weight)
+        return Vocabulary(
+            [*old.words, *self.words],
+            phrase_key(self._renumbered(firsts), lasts),
+            np.insert(old.term_weights, self._old_word_count, weights),
+            old.weighting,
+        )
+
+    def _renumbered(self, term_ids: Ints) -> Ints:
+        """Phrases come after the words, and so make room for the new ones."""
+        return np.where(term_ids < self._old_word_count, term_ids, term_ids + len(self.words))
+
+    def _spliced(self, changed: TermFile) -> Iterator[dict[str, Array]]:
+        size, done = len(self._terms.usable), 0
+        replaced = self._rows[self._rows < size].tolist()
+        for number, row in enumerate([*replaced, size]):
+            for start in range(done, row, _ROWS_AT_ONCE):
+                kept = self._terms.part(start, min(start + _ROWS_AT_ONCE, row))
+                yield kept | {"term_ids": self._renumbered(kept["term_ids"])}
+            yield changed.part(number, number + 1 if row < size else len(self._rows))
+            done = row + 1
