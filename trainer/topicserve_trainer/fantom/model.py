@@ -130,6 +130,8 @@ class Fantom(TopicModel):
             batch_size=batch_size,
             learning_rate=0.02,
             table_learning_rate=6.0,
+            # In a large corpus, a rare term has less to add and more noise to fit.
+            table_damping=2.0 if warm else max(batch_size / 85, 2.0),
             term_dropout=0.3,
             labelled_share=0.3,
             # The rates fall to nothing, so the last step is the best unless the user asks for more.
