@@ -41,6 +41,11 @@ def run(*command: object, cores: Sequence[int] = CORES) -> float:
     return time.perf_counter() - start
 
 
+def cpu_seconds() -> float:
+    """Used so far by this process, and by those that it has started and seen end."""
+    return sum(os.times()[:4])
+
+
 def note(message: str) -> None:
     """Progress goes to standard error, which leaves the output pure Markdown."""
     print(f"{time.strftime('%H:%M:%S')} {message}", file=sys.stderr, flush=True)

@@ -1,7 +1,6 @@
 """Time the whole `topicserve train` beside a plain PyTorch loop, and beside Anchored CorEx."""
 
 import argparse
-import resource
 import tempfile
 from pathlib import Path
 from statistics import mean
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 from benchmarks.corex import AnchoredCorex
 from benchmarks.dense_loop import EPOCHS, DenseLoop
-from benchmarks.harness import CORES, corpus_file, note, run, table
+from benchmarks.harness import CORES, corpus_file, cpu_seconds, note, run, table
 from tests.support import COMMAND, DATA
 from topicserve_core.corpus import read_corpus
 from topicserve_core.engine import Engine
@@ -60,17 +59,17 @@ def main() -> None:
 
 def _train(corpus: str, name: str, store: Path, *flags: object) -> Trained:
     note(f"Training {name}")
-    before = _children_cpu_seconds()
+    before = cpu_seconds()
     options = ["--name", name, "--store", store, "--device", "cpu", *flags]
     seconds = run(COMMAND, "train", corpus_file(corpus, "train"), *options)
-    cpu_seconds = _children_cpu_seconds() - before
+    cpu = cpu_seconds() - before
     test = list(read_corpus(corpus_file(corpus, "test")))
     results = Engine.open(Store(store), name).infer([document.text for document in test])
     accuracy = mean(
         bool(result.labels) and result.labels[0][0] in document.labels
         for result, document in zip(results, test, strict=True)
     )
-    return Trained(seconds, [corpus, f"{seconds:.1f}", f"{cpu_seconds:.1f}", f"{accuracy:.3f}"])
+    return Trained(seconds, [corpus, f"{seconds:.1f}", f"{cpu:.1f}", f"{accuracy:.3f}"])
 
 
 def _beside_dense_loop(models: dict[str, Trained], seconds: float) -> None:
@@ -107,11 +106,6 @@ def _corex_fit_seconds(corpus: str) -> float:
 
 def _seeds(corpus: str) -> Path:
     return DATA / f"{corpus}.seeds.yaml"
-
-
-def _children_cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 if __name__ == "__main__":

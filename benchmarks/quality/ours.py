@@ -2,10 +2,10 @@
 
 import subprocess
 import tempfile
-import time
 from functools import cache
 from pathlib import Path
 
+from benchmarks.harness import cpu_seconds
 from benchmarks.quality import corpora
 from benchmarks.quality.cell import Cell, Figures
 from tests.support import COMMAND, write_corpus
@@ -42,9 +42,9 @@ def fantom(cell: Cell, train: list[Document], test: list[Document]) -> Figures:
     sentences = _sentence_encoder()[0] if settings.reads_sentences else None
     with tempfile.TemporaryDirectory() as folder:
         store = Store(Path(folder), create=True)
-        started = time.process_time()
+        started = cpu_seconds()
         manifest = train_model(train, "model", store, settings, sentences=sentences).manifest
-        seconds = time.process_time() - started
+        seconds = cpu_seconds() - started
         engine = Engine(manifest, store.bundle(manifest), sentence_encoder=sentences)
         figures = evaluate(engine, test, corpora.wikipedia()).figures()
     words = {t.name: [word for word, _ in t.words[:TOP_WORDS]] for t in manifest.topics}

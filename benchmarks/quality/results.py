@@ -5,10 +5,10 @@ import re
 import statistics
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 
+from benchmarks.harness import cpu_seconds
 from benchmarks.quality import corpora, ours, peers
 from benchmarks.quality.cell import Cell, Figures
 from tests.support import ROOT
@@ -62,7 +62,7 @@ class Results:
 
     def _run(self, cell: Cell, path: Path) -> None:
         print(f"Running {cell.name}", file=sys.stderr, flush=True)
-        started = time.process_time()
+        started = cpu_seconds()
         if cell.method == "expert" or cell.labels in ("expert", "sample"):
             ours.label_sample(self._model_labelled)
         if cell.method == "expert":
@@ -70,7 +70,7 @@ class Results:
         else:
             method = OTHER_METHODS.get(cell.method, ours.fantom)
             figures = method(cell, *corpora.split(cell, self._model_labelled))
-        figures |= {"cpu_seconds": time.process_time() - started, "commit": _commit()}
+        figures |= {"cpu_seconds": cpu_seconds() - started, "commit": _commit()}
         save(path, json.dumps(figures, indent=1))
 
 
