@@ -70,6 +70,8 @@ def test_a_field_that_first_appears_late_is_read(read):
     assert read(rows, "c.jsonl")[-1] == Document("row-2001", "T\nA", ("x",))
     streamed = read(rows, "c.jsonl", label_column="none", author_column="none")
     assert streamed[-1] == Document("row-2001", "T\nA")
+    rows += '\n{"id": "late", "title": "T"}'
+    assert read(rows, "c.jsonl", label_column="none", author_column="none")[-1].id == "late"
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,7 @@ def split(read):
         ('[{"given": "Jane", "family": "Doe"}]', "Jane Doe"),
         ("[{'name': 'Jane Doe', 'id': None}]", "Jane Doe"),
         ("[No author name available]", ""),
+        ("N/A", ""),
         ("[]", ""),
     ],
 )

@@ -95,6 +95,11 @@ def test_the_choice_is_printed_with_what_it_passed_over(read, notes):
     ]
 
 
+def test_a_body_with_an_unusual_name_is_pointed_out(read, notes):
+    read("Subject,Msg\nRefund,I was charged twice\n")
+    assert "'Msg' has more text, and is not used (see --text-column)" in notes[1]
+
+
 def test_empty_rows_between_documents_are_counted(read, notes):
     assert len(read('text\na\n""\n\nb\n\n')) == 2
     assert notes[0].endswith("2 empty lines passed over.")
@@ -121,6 +126,8 @@ def test_repeated_label_columns_are_merged(read):
         ('text\nYes, please\n"No; thanks"\n', {}, ["Yes, please", "No; thanks"]),
         ('id\ttext\n1\t"Hi," she said\n2\t"Bye\n', {}, ['"Hi," she said', '"Bye']),
         ('id\ttext\n1\t"Open\n2\tsix by 4"\n', {}, ['"Open', 'six by 4"']),
+        ('PT\tTI\nJ\t"Dark" matter\t\n', {}, ['"Dark" matter']),
+        ("Title,Abstract\nDust,[No abstract available]\n", {}, ["Dust"]),
         ('id,text\n1,"Hi" there\n', {"ignore_quotes": True}, ['"Hi" there']),
         ("id~text\n1~a\n", {"separator": "~"}, ["a"]),
         ("text\n" + "a" * 200_000, {}, ["a" * 200_000]),
@@ -153,6 +160,7 @@ def test_text_stays_whole(read, data, options, texts):
         ('id,text\n1,"a\n2,b\n3,"c"\n', {}, "line 2: a quoted cell.*--ignore-quotes"),
         ('id,text\n1,a\n2,"cut sho', {}, "line 3: a quoted cell"),
         (b"PK\x03\x04 and no more", {}, "as a workbook"),
+        (b"%PDF-1.7 \xe2\xe3", {}, "is in PDF format"),
         (b"PAR1 and no more", {}, "as Parquet"),
         ("", {"encoding": "klingon"}, "--encoding 'klingon'"),
         ("", {"separator": "::"}, "--separator"),

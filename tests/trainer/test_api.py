@@ -20,6 +20,11 @@ def test_a_dataframe_and_seeds_train_the_next_version(store):
     assert model.live
 
 
+def test_a_row_of_totals_makes_no_topic(sample, tmp_path):
+    rows = [*sample[:60], {"id": "Total", "text": "", "labels": "60"}]
+    assert "60" not in train(rows, "m", store=tmp_path, epochs=1, device="cpu").manifest.labels
+
+
 def test_infer_gives_a_row_for_each_document(trained_store):
     model = load("news", store=trained_store)
     frame = pandas.DataFrame({"id": ["007", "8"], "text": ["A hockey match", None]})

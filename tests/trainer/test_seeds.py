@@ -46,6 +46,7 @@ def test_json_with_tabs_and_escapes_is_read(read):
         "\ufeffA:\r\n  - café\r\n  - top up\r\n\r\n",
         "A:\n\t- cafe\u0301\n\t- top up",
         "A: [café; top up]",
+        "A:\u00a0[café,\u00a0top up]",
         "A: [café\N{IDEOGRAPHIC COMMA}top up]",
         "A:\n  - café, top up",
         "A: |\n  café\n  top up\n",

@@ -116,7 +116,8 @@ def carry_documents(
             corrections.append((digest, document))
     held_out = choose_held_out(corpus, held_out_share(len(corpus)), decided)
     documents = (
-        StoredDocument(d.id, d.text, d.labels, d.authors, held)
+        # A row with no text, such as a sheet's totals, must not give the model a label.
+        StoredDocument(d.id, d.text, d.labels if d.text else (), d.authors, held)
         for d, held in zip(corpus, held_out, strict=True)
     )
     dropped = {*map(bytes.fromhex, curation.removed_documents), *dict(corrections)}

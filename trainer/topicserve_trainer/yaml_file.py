@@ -28,8 +28,9 @@ def yaml_file(path: Path) -> Iterator[yaml.Node | None]:
     Bare nodes keep `no`, `404` and `3.10` as text, and show a name that is given twice.
     """
     try:
-        # PyYAML refuses tabs, with which people and JSON formatters indent.
-        yield yaml.compose(path.read_text(encoding="utf-8-sig").expandtabs(2), yaml.BaseLoader)
+        # PyYAML refuses tabs, with which people indent, and the no-break spaces of pasted text.
+        text = path.read_text(encoding="utf-8-sig").expandtabs(2).replace("\u00a0", " ")
+        yield yaml.compose(text, yaml.BaseLoader)
     except OSError as error:
         raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from None
     except (UnicodeDecodeError, yaml.reader.ReaderError):

@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from topicserve_core.corpus.options import NONE, ReadOptions
-from topicserve_core.corpus.source import Source
+from topicserve_core.corpus.source import Row, Source
 from topicserve_core.errors import InvalidInput, near_matches, quoted
 
 _LISTED_COLUMNS = 30
@@ -34,16 +35,19 @@ def _usual(names: str, qualified: str = "") -> list[str]:
 _ID = _usual("id uid uuid key lensid utuniquewosid ut eid pui pmid arxivid", "key id")
 _ID += _usual("ticketnumber casenumber doi")
 _TITLE = _usual("title headline", "title subject headline")
-_TITLE += _usual("subject shortdescription summary ti titel titre titulo заголовок 标题 タイトル")
+_TITLE += _usual("subject shortdescription summary ti")
+_TITLE += _usual("titel betreff titre titulo заголовок 标题 タイトル")
 _BODY = _usual(
     "text abstract abstractnote fulltext body selftext content description message",
     "text abstract body content description",
 )
 _BODY += _usual(
     "summary review comment tweet feedback question utterance sentence document ab "
-    "consumercomplaintnarrative texte texto inhalt beschreibung текст 正文 内容 摘要 本文"
+    "consumercomplaintnarrative narrative transcript "
+    "texte texto inhalt beschreibung nachricht текст 正文 内容 摘要 本文"
 )
 _LABELS = _usual("labeltext labelname label categoryname category class topic queue intent tag")
+_LABELS += _usual("classindex sectionname section")
 _LABELS += _usual("kategorie categorie categoria категория 类别 标签 カテゴリ", "label category")
 _AUTHORS = _usual(
     "author authorname authorfullname authorship byline writer creator af au "
@@ -128,6 +132,18 @@ def describe(columns: Columns, names: Iterable[str], options: ReadOptions) -> st
     }
     passed = [f"{', '.join(found)} (see {flag})" for flag, found in rivals.items() if found]
     return "; ".join(parts) + (f". Not used: {'; '.join(passed)}." if passed else ".")
+
+
+def missed_body(columns: Columns, rows: Sequence[Row], options: ReadOptions) -> str | None:
+    """When only a title was found: an unused column with over twice its words."""
+    if options.text_column or any(fold(name) in _BODY for name in columns.text):
+        return None
+    words: Counter[str] = Counter()
+    for row in rows:
+        words.update({name: len(cell.split()) for name, cell in row.items() if type(cell) is str})
+    least = 2 * sum(words[name] for name in columns.text)
+    unused = (name for name, count in words.most_common() if count > least)
+    return next((name for name in unused if not any(name in role for role in columns)), None)
 
 
 def _flags(options: ReadOptions) -> dict[str, tuple[str, ...]]:

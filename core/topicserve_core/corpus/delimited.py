@@ -69,7 +69,9 @@ def _evenness(head: list[str], separator: str) -> int:
 def _has_bare_quotes(head: list[str], header: Header, separator: str) -> bool:
     """Many programs write TSV with no quoting: a row to a line, and quotes that do not pair."""
     below = [line for line in head[header.number :] if line.strip()]
-    if separator != "\t" or any(line.count("\t") + 1 != header.width for line in below):
+    widths = {line.count("\t") + 1 for line in below}
+    # Web of Science ends each row with a tab.
+    if separator != "\t" or not widths <= {header.width, header.width + 1}:
         return False
     with suppress(csv.Error):
         return len(list(_parse(below, separator, quotes=True, strict=True))) != len(below)

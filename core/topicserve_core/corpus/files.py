@@ -18,6 +18,7 @@ from topicserve_core.errors import InvalidInput
 
 STANDARD_INPUT = Path("-")
 _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_UNREAD = {b"BZh9": "bzip2", b"\xfd7zX": "xz", b"\x28\xb5\x2f\xfd": "Zstandard", b"%PDF": "PDF"}
 _FORMATS = {".csv": "csv", ".tsv": "csv", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
 _HIDDEN = (".", "__MACOSX", "_SUCCESS")
 _TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".markdown", ".rst")
@@ -30,6 +31,8 @@ def file_rows(path: Path, source: Source, *, whole: bool) -> Rows:
         return
     with _open(path, source.name, source.options.encoding) as file:
         start = file.peek(4)
+        if kind := _UNREAD.get(start[:4]):
+            raise InvalidInput(f"{source.name} is in {kind} format. Extract its text first.")
         if start.startswith((_PARQUET, *_WORKBOOKS)):
             seekable = file if isinstance(file, io.BufferedReader) and file.seekable() else None
             if start.startswith(_PARQUET):

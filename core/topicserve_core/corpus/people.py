@@ -10,7 +10,7 @@ from topicserve_core.errors import quoted
 _SEPARATORS = re.compile(r"(?<!&amp)[;；，、|\n]|(?<=[\u4e00-\u9fff]),(?=[\u4e00-\u9fff])")
 _AND = re.compile(r"(?:^|\s)(?:and|AND|und|&)\s")
 _ET_AL = re.compile(r"[,;]?\s+(?:et al\.?|and others)$")
-_NOBODY = re.compile(r"\[(?:anonymous|no author.*)\]|no authors listed", re.IGNORECASE)
+_NOBODY = re.compile(r"\[(?:anonymous|no author.*)\]|no authors listed|n/a", re.IGNORECASE)
 _SUFFIX = re.compile(r"(?:[JS]r|II|III|IV|2nd|3rd|Ph\.?D|Esq|Inc|Ltd|LLC)\.?")
 _ORGANISATION = re.compile(
     r"\b(?:of|for|on|universit\w+|institute?s?|department|ministry|cent(?:er|re)s?|agency|council"

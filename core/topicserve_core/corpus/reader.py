@@ -8,7 +8,7 @@ from pathlib import Path
 from sys import getsizeof
 from typing import Any, NamedTuple
 
-from topicserve_core.corpus.columns import Columns, choose_columns, describe
+from topicserve_core.corpus.columns import Columns, choose_columns, describe, missed_body
 from topicserve_core.corpus.document import Document, clean_names
 from topicserve_core.corpus.files import STANDARD_INPUT, file_rows
 from topicserve_core.corpus.labels import label_splitter
@@ -23,6 +23,8 @@ from topicserve_core.spool import Spool
 _SAMPLE_ROWS = 256
 # How a column separates names is judged from this many distinct cells.
 _JUDGED_CELLS = 50_000
+# What Scopus writes in an empty cell, and what would then become a topic.
+_NO_ABSTRACT = "[No abstract available]"
 _Placed = tuple[str, Row]
 _Split = Callable[[str], list[str]]
 Paths = Path | Sequence[Path]
@@ -81,7 +83,7 @@ def to_entries(rows: Rows, source: Source, id_prefix: str = "") -> Iterator[Entr
             for name in columns.id:
                 identity = as_text(row[name])
             for name in columns.text:
-                part = as_text(row[name])
+                part = as_text(row[name]).removeprefix(_NO_ABSTRACT)
                 text = f"{text}\n{part}" if text and part else text or part
             labels: tuple[str, ...] = ()
             authors: tuple[str, ...] = ()
@@ -108,6 +110,8 @@ class _Layout:
         self._names = dict.fromkeys(chain.from_iterable(shapes))
         self.columns = choose_columns(shapes, source)
         source.say(describe(self.columns, self._names, source.options))
+        if longer := missed_body(self.columns, [row for _, row in sample[:100]], source.options):
+            source.say(f"{quoted(longer)} has more text, and is not used (see --text-column).")
         self._beside_text = {n for s in shapes if self.columns.spelled_as(s).text for n in s}
         self.columns_of = lru_cache(maxsize=1_024)(self._columns_of)
         options = source.options
@@ -118,9 +122,10 @@ class _Layout:
         if any(name not in self._names for name in shape):  # A field that the sample lacked.
             known = [name for role in self.columns for name in role]
             columns = choose_columns([known, shape], self._source)
-            added = set(columns.text) >= set(self.columns.text)
-            if added and columns.text != self.columns.text:
-                self.columns = self.columns._replace(text=columns.text)
+            text = columns.text if set(columns.text) > set(self.columns.text) else self.columns.text
+            wider = self.columns._replace(id=self.columns.id or columns.id, text=text)
+            if wider != self.columns:
+                self.columns = wider
                 self._source.say(describe(self.columns, shape, self._source.options))
                 self.columns_of.cache_clear()
         columns = self.columns.spelled_as(shape)

@@ -45,12 +45,16 @@ def _sheet_names(book: CalamineWorkbook, source: Source) -> list[str]:
     if (asked := source.options.sheet) is None:
         return [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
     names = [sheet.name for sheet in sheets]
-    if found := [name for name in names if name.casefold() == asked.casefold()]:
+    if found := [name for name in names if _folded(name) == _folded(asked)]:
         return found
     raise InvalidInput(
         f"{source.name} has no sheet {quoted(asked)} for --sheet (found: {', '.join(names)}).",
         suggestions=near_matches(asked, names),
     )
+
+
+def _folded(name: str) -> str:
+    return as_text(name).casefold()
 
 
 def _cells(book: CalamineWorkbook, name: str) -> list[Cells]:
