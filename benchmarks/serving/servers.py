@@ -79,7 +79,7 @@ def running(peer: Peer, cores: Sequence[int] = (SERVER_CORE,)) -> Iterator[Serve
             yield server
         except (Failed, grpc.RpcError) as error:
             log.seek(0)
-            raise Failed(f"{peer.name}: {error}\n{log.read()[-20_000:]}") from None
+            raise Failed(f"{peer.name}: {error}\n{log.read()[-4_000:]}") from None
         finally:
             _stop(server)
 
@@ -89,7 +89,9 @@ def _answers(server: Server) -> bool:
         try:
             for wire in filter(None, (server.peer.wire, server.peer.crowd_wire)):
                 channel.unary_unary(wire.method)(wire.encode(["ready"]), timeout=10)
-        except grpc.RpcError:
+        except grpc.RpcError as error:
+            if error.code() is grpc.StatusCode.FAILED_PRECONDITION:  # The model does not load.
+                raise
             return False
     return True
 

@@ -1,8 +1,8 @@
 """Runs the documents of waiting calls together, without a timer.
 
 A batch is whatever has arrived, up to a budget, so a lone call never waits for company. Small
-calls go first. Large ones take turns, a batch at a time, but only the oldest few do, so that a
-long queue does not make them all late.
+calls have a queue of their own, so no large one holds them up. Large ones take turns, a batch at a
+time, but only the oldest few do, so that a long queue does not make them all late.
 """
 
 import asyncio
@@ -51,15 +51,15 @@ _Parts = list[tuple[_Call, list[str]]]
 class Batcher:
     """Used only on the event loop.
 
-    `gather` lets calls that have reached the process join the queue, before each batch. With
-    `in_thread`, batches run off the loop, one at a time.
+    `gather` lets calls that have reached the process join the queue, before each batch; it is told
+    whether large calls are waiting. With `in_thread`, batches run off the loop, one at a time.
     """
 
     def __init__(
         self,
         batch_cost: int,
         max_wait: float,
-        gather: Callable[[], Awaitable[None]],
+        gather: Callable[[bool], Awaitable[None]],
         *,
         in_thread: bool = False,
     ) -> None:
@@ -68,6 +68,7 @@ class Batcher:
         self._gather = gather
         self._in_thread = in_thread
         self._small, self._large = _Queue(), _Queue()
+        self._last = self._large
         self._running: asyncio.Task[None] | None = None
         self._recent_seconds, self._recent_cost = 0.0, 1.0
 
@@ -105,7 +106,7 @@ class Batcher:
         try:
             while self._small or self._large:
                 began, cost = time.perf_counter(), 0
-                await self._gather()
+                await self._gather(bool(self._large))
                 for (served, options), parts in self._take().items():
                     texts = [text for _, part in parts for text in part]
                     cost += _cost(texts)
@@ -117,24 +118,25 @@ class Batcher:
             self._running = None
 
     def _take(self) -> dict[tuple[Served, Options], _Parts]:
+        """From the two queues by turns, so that neither can starve the other."""
+        small_turn = self._small and not (self._large and self._last is self._small)
+        queue = self._last = self._small if small_turn else self._large
         groups: dict[tuple[Served, Options], _Parts] = defaultdict(list)
         budget, now = self._batch_cost, time.perf_counter()
-        # Small calls leave room, so that they cannot starve the large ones.
-        for queue, spare in ((self._small, budget // 3 if self._large else 0), (self._large, 0)):
-            while queue and budget > spare:
-                if (call := queue.popleft()).done.done():  # Cancelled, or past its deadline.
-                    continue
-                start, texts, before = call.taken, call.texts, budget
-                if not start:
-                    metrics.QUEUE_TIME.observe(now - call.arrived)
-                while call.taken < len(texts) and budget > spare:
-                    budget -= len(texts[call.taken]) + _DOCUMENT_COST
-                    call.taken += 1
-                call.cost -= before - budget
-                queue.cost -= before - budget
-                groups[call.served, call.options].append((call, texts[start : call.taken]))
-                if call.cost:
-                    queue.insert(_TURN_TAKERS if queue is self._large else 0, call)
+        while queue and budget > 0:
+            if (call := queue.popleft()).done.done():  # Cancelled, or past its deadline.
+                continue
+            start, texts, before = call.taken, call.texts, budget
+            if not start:
+                metrics.QUEUE_TIME.observe(now - call.arrived)
+            while call.taken < len(texts) and budget > 0:
+                budget -= len(texts[call.taken]) + _DOCUMENT_COST
+                call.taken += 1
+            call.cost -= before - budget
+            queue.cost -= before - budget
+            groups[call.served, call.options].append((call, texts[start : call.taken]))
+            if call.cost:
+                queue.insert(0 if small_turn else _TURN_TAKERS, call)
         return groups
 
     async def _answer(

@@ -5,6 +5,7 @@ thread and taking the GIL back would cost. Only what would stall the loop goes t
 """
 
 import asyncio
+import os
 import time
 from itertools import groupby
 
@@ -17,8 +18,8 @@ from topicserve_server.registry import Served
 _BATCH_COST = 48_000
 _SLOW_BATCH_COST = 8_000
 # gRPC hands over one call at a time, and each takes several turns of the loop to arrive.
-_QUIET_TURNS = 6
-_GATHER_SECONDS = 0.004
+_QUIET_TURNS = 12
+_GATHER_SECONDS = 0.008
 
 
 class Scheduler:
@@ -47,11 +48,16 @@ class Scheduler:
                 batcher = self._long if is_long else self._quick
                 await batcher.infer(served, list(run), options, deliver)
 
-    async def _gather(self) -> None:
+    async def _gather(self, backlog: bool) -> None:
         """Let the loop turn for as long as calls keep arriving, within a limit."""
         calls, quiet = self._calls, 0
+        alone = calls.started - self._started_before == 1 and not backlog
+        self._started_before = calls.started
+        if alone:  # Nothing suggests that another is coming.
+            return
         deadline = time.perf_counter() + _GATHER_SECONDS
         while quiet < _QUIET_TURNS and time.perf_counter() < deadline:
             started = calls.started
+            os.sched_yield()  # gRPC's own threads may be waiting for this core.
             await asyncio.sleep(0)
             quiet = quiet + 1 if calls.started == started else 0

@@ -27,7 +27,7 @@ def start(trained_store):
 
 
 def new_batcher(max_wait=60, in_thread=False):
-    return Batcher(48_000, max_wait, lambda: asyncio.sleep(0), in_thread=in_thread)
+    return Batcher(48_000, max_wait, lambda _: asyncio.sleep(0), in_thread=in_thread)
 
 
 @pytest.mark.parametrize("in_thread", [False, True])
