@@ -5,6 +5,7 @@ from pathlib import Path
 from topicserve_cli.display import err, progress_bar
 from topicserve_cli.options import DEFAULT_STORE, DeviceOption, StoreOption
 from topicserve_core.output import check_output, whole_file
+from topicserve_core.startup import keep_torch_out
 from topicserve_core.store.store import Store
 
 
@@ -29,6 +30,7 @@ def report(
         Show how each typical document starts. Otherwise documents appear only by id, so that the
         report can be passed around.
     """
+    keep_torch_out()
     # Imported late, so that --help need not wait for spaCy.
     from topicserve_core.runtime import choose_device
     from topicserve_trainer.report.contents import gather

@@ -35,7 +35,7 @@ def author_matrix(engine: Engine, cards: Sequence[TopicCard]) -> AuthorMatrix | 
     ids = list(dict.fromkeys(author.id for rank in ranks for author in rank if author))
     if len(ids) < 2:
         return None
-    place = {card.topic.id: number for number, card in enumerate(cards)}
+    place = {card.topic.id: (card.group, number) for number, card in enumerate(cards)}
     profiles = author_interests(engine, ids[:_AUTHORS], _COMPARED_WORDS)
     profiles.sort(key=lambda profile: place[profile.topics[0][0].id])
     return AuthorMatrix(

@@ -14,7 +14,7 @@ from topicserve_trainer.report.authors import AuthorMatrix, author_matrix
 from topicserve_trainer.report.changes import Changes, changes_from_parent
 from topicserve_trainer.report.keywords import Uptake, keyword_uptake
 from topicserve_trainer.report.labels import LabelCheck, check_labels
-from topicserve_trainer.report.sample import Sample, affordable
+from topicserve_trainer.report.sample import Sample, choose_documents
 from topicserve_trainer.report.topic_map import TopicMap, topic_map
 from topicserve_trainer.report.topics import TopicCard, topic_cards
 
@@ -56,16 +56,14 @@ def gather(
     engine = Engine(manifest, bundle, device)
     cause = f"{manifest.reference} keeps no documents."
     try:
-        documents = store.documents(manifest)
+        scored, held_out = choose_documents(store, manifest, slow=engine.is_slow)
     except NotReady as error:  # A copy of the store that is only for serving has none.
-        documents, cause = [], str(error)
+        scored, held_out, cause = [], [], str(error)
     warnings = []
-    if not documents:
+    if not scored:
         warnings.append(f"{cause} The report leaves out what needs their text or labels.")
 
-    scored = affordable(engine, documents)
     sample = Sample.score(engine, scored, between(progress, 0.1, 0.6)) if scored else None
-    held_out = affordable(engine, [document for document in documents if document.held_out])
     predictions = predict(engine, [document.text for document in held_out])
 
     progress("Describing the topics", 0.65)

@@ -28,7 +28,7 @@ def render(report: Report) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": "{:,.0f}".format, "percent": _percent}
-    colours = {c.topic.id: _COLOURS[n % len(_COLOURS)] for n, c in enumerate(report.cards)}
+    colours = {card.topic.id: _COLOURS[card.group % len(_COLOURS)] for card in report.cards}
     environment.globals["colours"] = colours
     scripts = [get_plotlyjs(), "\n".join(map(_asset, _SCRIPTS))]
     return environment.get_template("page.html").render(

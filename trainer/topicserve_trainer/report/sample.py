@@ -12,6 +12,9 @@ from scipy.sparse import csr_array
 from topicserve_core.arrays import Floats
 from topicserve_core.corpus import Document
 from topicserve_core.engine import Engine
+from topicserve_core.manifest import Manifest
+from topicserve_core.store.segments import read_segments
+from topicserve_core.store.store import Store
 from topicserve_trainer.progress import Progress
 
 _MOST_DOCUMENTS = 50_000
@@ -20,11 +23,22 @@ _MOST_AS_SENTENCES = 1_000
 _BATCH_SIZE = 500
 
 
-def affordable(engine: Engine, documents: Sequence[Document]) -> list[Document]:
-    """All of them, or a repeatable random choice if scoring them all would take long."""
-    limit = _MOST_AS_SENTENCES if engine.is_slow else _MOST_DOCUMENTS
-    rows = np.random.default_rng(0).permutation(len(documents))[:limit]
-    return [documents[row] for row in np.sort(rows).tolist()]
+def choose_documents(
+    store: Store, manifest: Manifest, *, slow: bool
+) -> tuple[list[Document], list[Document]]:
+    """A repeatable random choice of all documents, and held-out ones. Only these stay in memory."""
+    limit = _MOST_AS_SENTENCES if slow else _MOST_DOCUMENTS
+    random = np.random.default_rng(0)
+    wanted = set(random.permutation(manifest.document_count)[:limit].tolist())
+    documents = (d for key in manifest.segments for d in read_segments(store.objects, [key]))
+    chosen: list[Document] = []
+    held_out: list[Document] = []
+    for row, document in enumerate(documents):
+        if row in wanted:
+            chosen.append(document)
+        if document.held_out:
+            held_out.append(document)
+    return chosen, [held_out[row] for row in random.permutation(len(held_out))[:limit].tolist()]
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,12 @@ from topicserve_trainer.fantom.space import SharedSpace
 from topicserve_trainer.report.topics import TopicCard
 
 # The topics share these out, within the limits for each.
-_WORDS, _WORDS_EACH = 500, (3, 14)
-_AUTHORS, _AUTHORS_EACH = 150, (1, 5)
+_WORDS, _WORDS_EACH = 280, (2, 14)
+_AUTHORS, _AUTHORS_EACH = 80, (1, 5)
 _DESCRIBING_WORDS = 20
 _JITTER = 1e-3
 # The gap between neighbours, as a share of what an even spread over the whole map would give.
-_GAP = 0.6
+_GAP = 0.75
 # A name is wider than it is tall, so the page stretches this upright plane sideways.
 _PLANE = (1.0, 1.4)
 _SPREADING_ROUNDS = 200

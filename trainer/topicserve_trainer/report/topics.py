@@ -10,9 +10,10 @@ from topicserve_core.authors.directory import Author
 from topicserve_core.authors.queries import similar_authors
 from topicserve_core.engine import Engine
 from topicserve_core.manifest import Topic
+from topicserve_core.scoring import topic_groups
 from topicserve_trainer.report.sample import Sample
 
-_AUTHORS = 8
+_AUTHORS = 5
 _DOCUMENTS = 3
 _EXCERPT_LENGTH = 220
 # Someone with less of their work in a topic only ranks there because nobody else does.
@@ -32,6 +33,8 @@ class TopicCard:
     topic: Topic
     # Its position in the manifest's topics.
     column: int
+    # The same for all topics of one label, and from 0 up in the order of the cards.
+    group: int
     authors: list[Author]
     documents: list[Typical]
 
@@ -39,19 +42,21 @@ class TopicCard:
 def topic_cards(engine: Engine, sample: Sample | None, *, include_text: bool) -> list[TopicCard]:
     """The largest topic is first."""
     winners = sample.weights.argmax(axis=1) if sample else np.empty(0)
-    cards = []
-    for column, topic in enumerate(engine.info.topics):
+    topics, cards = engine.info.topics, []
+    groups = topic_groups(topics).tolist()
+    numbers: dict[int, int] = {}
+    for column, topic in sorted(enumerate(topics), key=lambda item: -item[1].share):
         documents = []
         if sample and (rows := np.flatnonzero(winners == column).tolist()):
             documents = list(islice(_typical(sample, column, rows, include_text), _DOCUMENTS))
-        cards.append(TopicCard(topic, column, _top_authors(engine, column), documents))
-    return sorted(cards, key=lambda card: -card.topic.share)
+        group = numbers.setdefault(groups[column], len(numbers))
+        cards.append(TopicCard(topic, column, group, _top_authors(engine, topic), documents))
+    return cards
 
 
-def _top_authors(engine: Engine, column: int) -> list[Author]:
+def _top_authors(engine: Engine, topic: Topic) -> list[Author]:
     if not engine.info.author_count:
         return []
-    topic = engine.info.topics[column]
     return [
         match.author
         for match in similar_authors(engine, topic=topic.name, top_k=_AUTHORS).matches

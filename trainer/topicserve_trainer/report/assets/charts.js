@@ -7,7 +7,8 @@ const MOST_LABELS_WITH_COUNTS = 30;
 // Cells are addressed by number, so names that look alike, or like numbers, stay apart.
 function matrixLayout(element, rows, columns, [rowTitle, columnTitle] = [], colours = []) {
   const room = Math.min(200, element.clientWidth * 0.27);
-  const size = rows.length > 40 ? 10 : 12;
+  const dense = rows.length > 40;
+  const size = dense ? 10 : 12;
   const tick = (name, n) => {
     const text = literal(shorten(name, room, `${size}px`));
     return colours[n] ? `<span style="color:${colours[n]}">${text}</span>` : text;
@@ -25,8 +26,8 @@ function matrixLayout(element, rows, columns, [rowTitle, columnTitle] = [], colo
   const side = Math.min(element.clientWidth - longest - 50, Math.max(330, rows.length * 21));
   const roomy = side / rows.length >= size + 1;
   return {
-    height: side + longest * 0.75 + 70,
-    xaxis: axis(columnTitle, { ...names(columns), tickangle: -45, nticks: roomy ? columns.length + 1 : 0 }),
+    height: side + longest * (dense ? 1 : 0.75) + 70,
+    xaxis: axis(columnTitle, { ...names(columns), tickangle: dense ? -90 : -45, nticks: roomy ? columns.length + 1 : 0 }),
     yaxis: axis(rowTitle, { ...names(rows), autorange: "reversed", scaleanchor: "x", nticks: roomy ? rows.length + 1 : 0 }),
   };
 }
@@ -58,7 +59,16 @@ function drawConfusion(element, { labels, columns: count, cells }) {
   return plot(element, [trace], matrixLayout(element, labels, columns, ["Given", "Predicted"]));
 }
 
+// Wilson's 95% interval, as the distances below and above the accuracy.
+function margins({ accuracy, documents }) {
+  const prior = 1.96 ** 2 / documents;
+  const half = Math.sqrt(prior * accuracy * (1 - accuracy) + prior ** 2 / 4) / (1 + prior);
+  const shift = (prior * (0.5 - accuracy)) / (1 + prior);
+  return [half - shift, half + shift];
+}
+
 function drawCalibration(element, bins) {
+  const [arrayminus, array] = [0, 1].map((side) => bins.map((bin) => margins(bin)[side]));
   const most = Math.max(...bins.map((bin) => bin.documents));
   const share = { range: [-0.02, 1.06], tickformat: ".0%", dtick: 0.2, fixedrange: true };
   const diagonal = { x: [0, 1], y: [0, 1], mode: "lines", line: { color: "#aab1bf", dash: "dot", width: 1.5 }, hoverinfo: "skip" };
@@ -67,7 +77,8 @@ function drawCalibration(element, bins) {
     y: bins.map((bin) => bin.accuracy),
     customdata: bins.map((bin) => bin.documents),
     mode: "lines+markers",
-    line: { color: "#a9c2ee", width: 1.5 },
+    line: { color: BLUE, width: 1.5 },
+    error_y: { symmetric: false, array, arrayminus, color: "#d5e0f5", thickness: 4, width: 0 },
     marker: { color: BLUE, opacity: 1, size: bins.map((bin) => 7 + 17 * Math.sqrt(bin.documents / most)) },
     hovertemplate: "Confidence %{x:.1%}<br>Right %{y:.1%}<br>Documents %{customdata:,}<extra></extra>",
   };

@@ -6,10 +6,18 @@ const MARKS = {
   topic: { symbol: "triangle-up", size: 15, opacity: 1, font: { size: 13, weight: 700, style: "normal" } },
 };
 const SIDES = { "top center": [0, -1], "middle right": [1, 0], "middle left": [-1, 0], "bottom center": [0, 1] };
-const LONGEST_NAME = 190;
+const LONGEST_NAME = 170;
 const HALO = Array(4).fill("0 0 3px #fff").join(", ");
 
 const overlap = (a, b) => Math.abs(a.x - b.x) < (a.w + b.w) / 2 && Math.abs(a.y - b.y) < (a.h + b.h) / 2;
+
+// A topic named after its words keeps as many of them as fit.
+function briefly(name, font) {
+  const parts = name.split(", ");
+  while (parts.length > 1 && textWidth(parts.join(", "), font) > LONGEST_NAME) parts.pop();
+  const kept = parts.join(", ");
+  return shorten(kept, 1.3 * LONGEST_NAME, font) + (kept === name ? "" : "…");
+}
 
 // Gives each point, in order, the first side on which its name covers nothing.
 function placeNames(points, [x0, x1], [y0, y1], width, height) {
@@ -27,7 +35,7 @@ function placeNames(points, [x0, x1], [y0, y1], width, height) {
   for (const { point, x, y } of spots) {
     const { size, font } = MARKS[point.kind];
     const css = `${font.style} ${font.weight} ${font.size}px`;
-    const text = shorten(point.name, LONGEST_NAME, css);
+    const text = briefly(point.name, css);
     const [w, h] = [textWidth(text, css) + 6, font.size + 3];
     // A topic's name may cover a word's or an author's mark.
     const marks = spots.filter((s) => s.point !== point && (point.kind !== "topic" || s.point.kind === "topic"));
@@ -64,13 +72,13 @@ function mapTraces(points, placed) {
 }
 
 async function drawMap(element, points) {
-  const height = Math.min(900, 480 + points.length / 2);
+  const height = Math.min(900, 480 + points.length);
   const whole = (key, margin) => {
     const values = points.map((point) => point[key]);
     const [least, most] = [Math.min(...values), Math.max(...values)];
     return [least - (most - least) * margin, most + (most - least) * margin];
   };
-  const draw = (x = whole("x", 0.07), y = whole("y", 0.06)) => {
+  const draw = (x = whole("x", 0.06), y = whole("y", 0.04)) => {
     const traces = mapTraces(points, placeNames(points, x, y, element.clientWidth, height));
     const axes = { xaxis: { visible: false, range: x }, yaxis: { visible: false, range: y } };
     return plot(element, traces, { height, margin: { l: 0, r: 0, t: 0, b: 0 }, ...axes }, { doubleClick: false });

@@ -47,9 +47,12 @@ addEventListener("click", (event) => reveal(event.target.closest("a")?.hash ?? "
 reveal(location.hash);
 
 const CHARTS = { map: drawMap, confusion: drawConfusion, calibration: drawCalibration, authors: drawAuthors, history: drawHistory };
-Promise.all(
-  Object.entries(CHARTS).map(([name, draw]) => {
+addEventListener("load", async () => {
+  for (const [name, draw] of Object.entries(CHARTS)) {
     const element = document.getElementById(`${name}-chart`);
-    return element && draw(element, data[name]);
-  }),
-).then(() => document.body.classList.add("drawn"));
+    await new Promise((resume) => setTimeout(resume)); // Lets the page paint and scroll meanwhile.
+    if (element) await draw(element, data[name]);
+  }
+  document.body.classList.add("drawn");
+  document.getElementById(location.hash.slice(1))?.scrollIntoView(); // The charts have moved it.
+});
