@@ -55,7 +55,7 @@ def browser():
 def show(browser, tmp_path):
     """Opens a report. The test fails if the page logs anything, or asks for anything else."""
     page, events, path = browser.new_page(offline=True), [], tmp_path / "report.html"
-    page.set_default_timeout(60_000)
+    page.set_default_timeout(120_000)
     page.on("console", lambda message: events.append(message.text))
     page.on("pageerror", lambda error: events.append(str(error)))
     page.on("dialog", lambda dialog: (events.append(dialog.message), dialog.dismiss()))

@@ -3,12 +3,13 @@
 import html
 import shutil
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 from tests.support import SAMPLE_SEEDS, topicserve
-from topicserve_core.corpus import Document
+from topicserve_core.corpus import Document, clean_names
 from topicserve_core.engine import Engine
 from topicserve_core.store.prune import prune
 from topicserve_core.store.store import Store
@@ -71,6 +72,19 @@ def test_the_map_puts_words_and_authors_beside_their_topic(models, model, embedd
     beside = topics[kinds == "topic"][distances.argmin(axis=1)] == topics
     assert found.embedded == embedded
     assert min(beside[kinds == "word"].mean(), beside[kinds == "author"].mean()) > 0.75
+
+
+@pytest.mark.parametrize("backbone", ["ecrtm", "scholar"])
+def test_other_backbones_with_several_labels_to_a_document(store, sample, backbone):
+    documents = [
+        replace(a, text=f"{a.text} {b.text}", labels=clean_names(a.labels + b.labels))
+        for a, b in pairwise(sample)
+    ]
+    train(documents, "pairs", store, TrainSettings(backbone=backbone, epochs=3), device="cpu")
+    report = gather(store, "pairs")
+    assert report.map.embedded == (backbone == "ecrtm")
+    assert report.labels.quality.accuracy == pytest.approx(report.manifest.scores["accuracy"])
+    assert "micro F1" in render(report)
 
 
 def test_label_figures_are_of_the_held_out_documents(news):
