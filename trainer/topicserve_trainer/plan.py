@@ -1,7 +1,7 @@
 """Decides which topics a model will have, before it is trained."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from topicserve_core.corpus import Document
 from topicserve_core.errors import InvalidInput
@@ -26,6 +26,7 @@ def plan_topics(
     a number, there are as many of each sort as in `live`, the version that is being retrained.
     """
     sizes = Counter(label for document in documents for label in document.labels)
+    seeded = _spelt_as_labels(seeded, sizes)
     taken = {topic.label for topic in seeded}
     counts = dict.fromkeys(sorted(set(sizes) - taken), 1)
     least = len(seeded) + len(counts)
@@ -63,6 +64,17 @@ def plan_topics(
 
     topics = [*seeded, *(Topic(label=label) for label in counts for _ in range(counts[label]))]
     return topics + [Topic()] * max(unlabelled or 0, 2 - len(topics))
+
+
+def _spelt_as_labels(seeded: Sequence[Topic], labels: Collection[str]) -> list[Topic]:
+    """Seeds for "billing" are for the corpus's "Billing"."""
+    names = {topic.name for topic in seeded}
+    free = {label.casefold(): label for label in labels if label not in names}
+    spelt = (t.name if t.name in labels else free.pop(t.name.casefold(), t.name) for t in seeded)
+    return [
+        topic if name == topic.name else topic.model_copy(update={"name": name, "label": name})
+        for topic, name in zip(seeded, spelt, strict=True)
+    ]
 
 
 def _default_unlabelled(settings: TrainSettings, labelled: int, document_count: int) -> int:

@@ -22,6 +22,7 @@ Part = Literal[
     "self-training",
     "topic-sizes",
     "keyword-trust",
+    "regression",
     "phrases",
     "stems",
     "lead-boost",

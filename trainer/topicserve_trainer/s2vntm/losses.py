@@ -4,6 +4,7 @@ word_log_probs: [topics, words]. A *group* is the keywords of one topic of the s
 """
 
 from collections.abc import Sequence
+from itertools import chain
 
 import torch
 from scipy.optimize import linear_sum_assignment
@@ -26,7 +27,7 @@ class KeywordGroups(nn.Module):
         """For each group, for each of its keywords, the word ids of the keyword's forms."""
         super().__init__()
         keywords = [forms for group in groups for forms in group]
-        self.register_buffer("forms", torch.tensor(sum(map(list, keywords), [])).long(), False)
+        self.register_buffer("forms", torch.tensor([*chain(*keywords)]).long(), persistent=False)
         self.register_buffer("form_keywords", _blocks(keywords).T.float(), persistent=False)
         self.register_buffer("members", _blocks(groups), persistent=False)
 

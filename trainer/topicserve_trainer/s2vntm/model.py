@@ -107,16 +107,16 @@ class S2vntm(TopicModel):
         else:
             embeddings[:] = train_embeddings(features, embeddings.shape[1], seed)
         seed_map = SeedMap(dataset, supervision, embeddings)
-        self.warnings += seed_map.redundancy_warnings()
+        missed = seed_map.missed_documents(seed) if self.recipe.seeded_start else None
+        self.warnings += seed_map.warnings
         [table] = self.encoder.term_tables()
         if not self.recipe.hidden_units:
             # On the sphere's diagonal all topics are equal, so weak evidence gives weak weights.
             table.bias.fill_(len(dataset.topics) ** -0.5)
-        if not self.recipe.seeded_start:
+        if missed is None:
             self.tied = warm or bool(supervision.labels.any())
             return
 
-        missed = seed_map.missed_documents(seed)
         start = seeded_start(dataset, self.terms, supervision, missed, self.settings.without)
         self.targets, self._logits_of = torch.as_tensor(start.logits), start.logits_of
         # A fine-tune starts afresh from its keywords, and keeps what training had added.

@@ -1,8 +1,4 @@
-"""The seeded start: naive Bayes, grown from the keywords and labels by expectation-maximisation.
-
-It is linear in the encoder's input, so the encoder can begin as a copy of it. Arrays here have
-topics on their first axis, which makes the sums over topics several times quicker.
-"""
+"""The seeded start: a linear model grown from the keywords and labels, for the encoder to copy."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -10,27 +6,21 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import softmax
 
 from topicserve_core.arrays import Floats, Ints
 from topicserve_trainer.dataset import Dataset
 from topicserve_trainer.keywords import TopicTerms
+from topicserve_trainer.s2vntm.bayes import grow_bayes, keep_out
+from topicserve_trainer.s2vntm.regression import regress
 from topicserve_trainer.s2vntm.supervision import Supervision
 from topicserve_trainer.settings import Part
 
-_ROUNDS = 16
-# Every document is as much evidence as this many independent words, whatever its length.
-_EVIDENCE = 4.5
-# The smoothing, as the number of documents in which each topic is supposed to have seen each term.
-_SMOOTHING = 0.45
-# The log-odds that a keyword adds to its topic, times (the share of its documents there) ** 4.
-_KEYWORD_ODDS = 1.2
-_TRUST_POWER = 4
+# The weights of the two models, in a sum that is about as sure as it is right.
+_BAYES_WEIGHT, _REGRESSION_WEIGHT = 0.4, 4.0
+# The log-odds by which a keyword on its own wins, and by which a topic with no documents loses.
+_LEAD = 2.25
 # The log-odds of a keyword that a fine-tune added or banned, whatever the corpus thinks of it.
 _EDITED_ODDS = 5.0
-# The weight of the log of a topic's size, and the error that estimates of it have.
-_SIZE_WEIGHT = 1.4
-_SIZE_NOISE = 0.2
 
 
 @dataclass(frozen=True)
@@ -51,34 +41,20 @@ def seeded_start(
     without: Collection[Part] = (),
 ) -> Start:
     """`missed` is the part of each of the supervision's documents that unseeded topics hold."""
-    rows, guided = supervision.rows, supervision.guided
+    rows = supervision.rows
     inputs, lengths, hits = _evidence(dataset, supervision)
-    bayes = _NaiveBayes(inputs[rows], [_table_rows(dataset, own.banned) for own in terms])
-    seen_hits = hits[rows]
-    cues = np.arange(len(guided))[:, None] == supervision.cue_topics
-    trust = np.full(cues.shape[1], _KEYWORD_ODDS, np.float32)
-    labelled = supervision.labels.any(axis=1)
-    allowed = np.where(labelled, supervision.labels.T, guided[:, None])
-    barred = np.where(allowed, np.float32(0), -np.inf)
-
-    shares, sizes = supervision.first_guess.T, np.zeros((len(guided), 1), np.float32)
-    for done in range(_ROUNDS):
-        members = (shares * (1 - missed.sum(axis=1)) + missed.T) * supervision.weights
-        # Keyword hits say how common the keywords are, and not yet how large the topics are.
-        if done and "topic-sizes" not in without:
-            sizes[guided, 0] = _SIZE_WEIGHT * _log_sizes(members[guided].sum(axis=1))
-        table = bayes.fit(members) + sizes
-        logits = bayes.logits(table) + barred
-        if done and "keyword-trust" not in without:
-            agreement = (softmax(logits, axis=0) @ seen_hits)[
-                cues.argmax(axis=0), range(len(trust))
-            ]
-            trust = _KEYWORD_ODDS * (agreement / (seen_hits.sum(axis=0) + 1e-9)) ** _TRUST_POWER
-        shares = softmax(logits + (cues * trust) @ seen_hits.T, axis=0)
-
-    table = np.ascontiguousarray(table.T)
+    seen, seen_hits = inputs[rows], hits[rows]
+    banned = [_table_rows(dataset, own.banned) for own in terms]
+    table, by_cue = grow_bayes(seen, seen_hits, supervision, missed, banned, without)
+    if "regression" not in without:
+        logits = seen @ table + seen_hits @ by_cue
+        logits += _unseeded_offsets(logits, supervision, missed)
+        refined = regress(seen, logits, supervision)
+        keep_out(refined.T, banned)
+        table = _BAYES_WEIGHT * table + _REGRESSION_WEIGHT * refined
+        by_cue *= _BAYES_WEIGHT
     _honour_keywords(table, dataset, terms)
-    by_row, by_cue = table.copy(), (cues * trust).T
+    by_row = table.copy()
     edited, by_edit = _edited_keywords(dataset)
     holds_edited = dataset.features[:, edited].sign()
     logits = inputs @ by_row + hits @ by_cue + holds_edited @ by_edit
@@ -87,7 +63,7 @@ def seeded_start(
     table += offsets
     # A keyword's odds are the same in any document, which its row can match only on average.
     typical = (lengths @ hits) / (dataset.features[:, supervision.cue_terms].sum(axis=0) + 1e-9)
-    np.add.at(table, (supervision.cue_terms, supervision.cue_topics), trust * typical)
+    np.add.at(table, supervision.cue_terms, typical[:, None] * by_cue)
     typical = (lengths @ holds_edited) / (dataset.features[:, edited].sum(axis=0) + 1e-9)
     table[edited] += typical[:, None] * by_edit
 
@@ -108,45 +84,6 @@ def _evidence(dataset: Dataset, supervision: Supervision) -> tuple[csr_array, Fl
     hits = dataset.counts[:, dataset.topic_words.searchsorted(supervision.cue_terms)]
     hits.data = 1 + np.log(hits.data)
     return inputs, lengths, hits
-
-
-class _NaiveBayes:
-    def __init__(self, inputs: csr_array, banned: Sequence[Ints]) -> None:
-        """inputs: [documents, table rows], each row summing to 1; banned: rows for each topic."""
-        self._inputs = inputs
-        self._banned = banned
-        background = np.sqrt(inputs.sum(axis=0) + 1e-9)
-        sparsity = len(background) * len(banned) / inputs.nnz
-        self._smoothing = _SMOOTHING * sparsity * background / background.sum()
-
-    def fit(self, members: Floats) -> Floats:
-        """[topics, documents] to each row's evidence for each topic, [topics, table rows]."""
-        totals = np.ascontiguousarray(members @ self._inputs)
-        probs = totals / (totals.sum(axis=1, keepdims=True) + 1e-9) + self._smoothing
-        evidence: Floats = np.log(probs)
-        for topic, rows in enumerate(self._banned):
-            evidence[topic, rows] = evidence[:, rows].min(axis=0)
-        evidence -= evidence.mean(axis=0)
-        # A term that one topic has to itself counts for more than one that several share.
-        focus = probs.max(axis=0) / probs.sum(axis=0)
-        evidence *= _EVIDENCE * focus / np.average(focus, weights=totals.sum(axis=0) + 1e-9)
-        return evidence
-
-    def logits(self, table: Floats) -> Floats:
-        return np.ascontiguousarray(table @ self._inputs.T)
-
-
-def _log_sizes(sizes: Floats) -> Floats:
-    """Centred, and shrunk towards equality as far as noise could explain them (James-Stein).
-
-    Without sizes, small topics eat into large ones. Taken at face value, sizes that differ by
-    chance feed on themselves.
-    """
-    logs = np.log(sizes + 1)
-    logs -= logs.mean()
-    noise = max(len(logs) - 3, 0) * _SIZE_NOISE**2
-    shrunk: Floats = logs * max(1 - noise / (logs @ logs + 1e-9), 0)
-    return shrunk
 
 
 def _table_rows(dataset: Dataset, term_ids: Sequence[int]) -> Ints:
@@ -177,7 +114,7 @@ def _honour_keywords(table: Floats, dataset: Dataset, terms: Sequence[TopicTerms
         rows = dataset.term_rows[[term]]
         [evidence] = rows @ table
         rival = np.delete(evidence, topics).max(initial=-np.inf)
-        table[term, topics] += np.maximum(rival + _EVIDENCE / 2 - evidence[topics], 0)
+        table[term, topics] += np.maximum(rival + _LEAD - evidence[topics], 0)
 
 
 def _unseeded_offsets(logits: Floats, supervision: Supervision, missed: Floats) -> Floats:
@@ -185,5 +122,7 @@ def _unseeded_offsets(logits: Floats, supervision: Supervision, missed: Floats) 
     best = logits[:, supervision.guided].max(axis=1)
     offsets = np.zeros(logits.shape[1], np.float32)
     for topic in np.flatnonzero(~supervision.guided):
-        offsets[topic] = -np.quantile(logits[:, topic] - best, 1 - missed[:, topic].mean())
+        held = missed[:, topic]
+        offsets[topic] = -np.quantile(logits[:, topic] - best, 1 - held.mean())
+        offsets[topic] -= _LEAD * (held.sum() < 1)
     return offsets
