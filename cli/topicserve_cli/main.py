@@ -15,6 +15,7 @@ _COMMANDS = {
     "serve": ("serve:serve", "Serve the store's models over gRPC."),
     "worker": ("worker:worker", "Run fine-tune jobs."),
     "health": ("health:health", "Check that a server is serving."),
+    "check-gpu": ("check_gpu:check_gpu", "Compare CUDA's answers and speed with the CPU's."),
     "models": ("models:app", "List, show, promote, roll back and prune models."),
 }
 

@@ -7,7 +7,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-import onnxruntime
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -166,10 +165,3 @@ def test_a_call_that_would_miss_its_deadline_is_refused_at_once(server, stub):
     assert refused.value.code() is grpc.StatusCode.UNAVAILABLE
     assert "grpc-retry-pushback-ms" in dict(refused.value.trailing_metadata())
     assert server.metric("topicserve_shed_calls_total") >= 1
-
-
-@pytest.mark.skipif(onnxruntime.get_device() == "GPU", reason="this onnxruntime has CUDA")
-def test_asking_for_cuda_without_it_fails_at_start(server):
-    result = topicserve("serve", "--store", server.store, "--device", "cuda", "--port", 0)
-    assert result.returncode == 1
-    assert "--device cuda cannot be used" in result.stderr

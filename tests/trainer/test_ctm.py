@@ -14,6 +14,7 @@ import pytest
 import torch
 import transformers
 
+from tests.cuda import assert_cuda_has_kernels
 from tests.support import SAMPLE, Server, topicserve
 from topicserve_client import TopicClient
 from topicserve_core.arrays import read_arrays
@@ -97,6 +98,12 @@ def test_it_learns_labels_and_authors(engine, sample):
     assert np.mean([r.label in d.labels for r, d in zip(results, sample, strict=True)]) > 0.7
     found = similar_authors(engine, texts=[sample[1].text], top_k=3)
     assert {match.author.name for match in found.matches} & set(sample[1].authors)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_cuda_has_a_kernel_for_every_operator(trained, preset):
+    store = Store(trained)
+    assert_cuda_has_kernels(store.bundle(store.manifest(preset)).path)
 
 
 def test_the_vector_counts_in_the_answer(engine):

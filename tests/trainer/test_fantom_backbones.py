@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.distributions import Dirichlet, kl_divergence
 
+from tests.cuda import assert_cuda_has_kernels
 from topicserve_core.analysis.analyzer import Analyzer
 from topicserve_core.analysis.tokenizer import Tokenizer, TokenizerRules
 from topicserve_core.authors.names import author_id
@@ -173,6 +174,7 @@ def test_it_trains_serves_and_starts_warm(sample, tmp_path, backbone, preset):
     settings = TrainSettings(backbone=backbone, preset=preset, epochs=12)
     manifest = train(sample, "news", store, settings, device="cpu").manifest
     assert manifest.scores["accuracy"] > 0.7
+    assert_cuda_has_kernels(store.bundle(manifest).path)
     before = labels(Engine.open(store, "news"), sample)
 
     # Every axis changes: other words and authors, topics in another order, and a new one.

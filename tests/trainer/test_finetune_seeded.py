@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.cuda import assert_cuda_has_kernels
 from tests.support import SAMPLE_SEEDS
 from tests.trainer.test_finetune import HOCKEY, ids, labels, tune
 from topicserve_core.corpus import Document
@@ -29,6 +30,10 @@ def seeded_store(tmp_path_factory, sample):
 @pytest.fixture
 def store(seeded_store, tmp_path):
     return Store(shutil.copytree(seeded_store, tmp_path / "store"))
+
+
+def test_cuda_has_a_kernel_for_every_operator(store):
+    assert_cuda_has_kernels(store.bundle(store.manifest("news")).path)
 
 
 def test_a_single_document_gets_its_label_be_it_old_or_new(store, sample):
