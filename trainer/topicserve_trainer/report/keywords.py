@@ -51,7 +51,7 @@ def keyword_uptake(engine: Engine, sample: Sample | None) -> dict[int, list[Upta
         count = None
         if sample and (count := len(rows := np.unique(holders[:, forms].indices))):
             shares = np.bincount(winners[rows], minlength=len(topics)) / count
-        if forms:
+        if forms and count != 0:
             spellings = set(map(vocabulary.term, forms))
             ranks = (n for n, (word, _) in enumerate(topics[column].words, 1) if word in spellings)
             own = groups == groups[column]
