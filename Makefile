@@ -13,7 +13,7 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[cpu,train,label,dev]"
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[cpu,train,label,ray,dev]"
 	touch $@
 
 demo: install

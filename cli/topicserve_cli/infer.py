@@ -15,6 +15,7 @@ from topicserve_cli.options import (
     StoreOption,
 )
 from topicserve_core.corpus import read_corpus
+from topicserve_core.errors import InvalidInput
 from topicserve_core.output import check_output
 from topicserve_core.result_files import OutputFormat, Shape, format_of, write_results
 from topicserve_core.startup import keep_torch_out
@@ -34,6 +35,7 @@ def infer(
     min_confidence: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=1))] = 0.0,
     explain: bool = False,
     device: DeviceOption = "auto",
+    ray: str | None = None,
     reading: Reading = DEFAULT_READING,
 ) -> None:
     """Write the topics and label of each document in a file.
@@ -57,23 +59,32 @@ def infer(
         Give no label to a document whose confidence is lower.
     explain
         Add the words that drove each result.
+    ray
+        Run on the Ray cluster whose head is at this HOST:PORT, or auto.
     """
     check_output(output, corpus)
     output_format = output_format or format_of(output)
+    if ray and device == "cuda":
+        raise InvalidInput("--ray runs on the cluster's CPUs. Leave out --device cuda, or --ray.")
 
     # Imported late, so that --help need not wait for spaCy.
     keep_torch_out()
+    from topicserve_core.cluster import mapper_for
     from topicserve_core.engine import Engine, Options
     from topicserve_core.runtime import choose_device
-    from topicserve_core.tagging import tag
+    from topicserve_core.tagging import tag, tag_on
 
     models = Store(store)
     manifest = models.manifest(model)
-    engine = Engine.open(models, manifest.reference, choose_device(device)[0])
     options = Options(None if all_topics else top_k, min_confidence, explain)
     counts = len(manifest.labels), len(manifest.topics)
     labels, topics = (min(count, options.top_k or count) for count in counts)
     documents = read_corpus(corpus, reading.text_only(), err.print)
-    rows = tag(engine, documents, options)
-    write_results(rows, output, output_format, Shape(labels, topics, explain))
+    with mapper_for(ray) as mapper:
+        if ray:
+            rows = tag_on(mapper, models, manifest, documents, options)
+        else:
+            engine = Engine.open(models, manifest.reference, choose_device(device)[0])
+            rows = tag(engine, documents, options)
+        write_results(rows, output, output_format, Shape(labels, topics, explain))
     err.print(f"{manifest.reference} answered for each.")

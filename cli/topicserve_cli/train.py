@@ -15,6 +15,7 @@ from topicserve_cli.options import (
     Reading,
     StoreOption,
 )
+from topicserve_core.cluster import mapper_for
 from topicserve_core.corpus import Document, read_corpus
 from topicserve_core.corpus.options import NONE
 from topicserve_core.spool import Spool
@@ -49,6 +50,7 @@ def train(
     device: DeviceOption = "auto",
     promote: bool = False,
     keep_no_documents: bool = False,
+    ray: str | None = None,
     reading: Reading = DEFAULT_READING,
 ) -> None:
     """Train a model on a corpus, and publish it to the store.
@@ -98,6 +100,8 @@ def train(
         Make the new version live. Otherwise only a model's first version goes live.
     keep_no_documents
         Keep no copy of the corpus in the store. The version then cannot be fine-tuned.
+    ray
+        Analyse the text on the Ray cluster whose head is at this HOST:PORT, or auto.
     """
     check_name(name)
     chosen = settings_of_flags(
@@ -120,22 +124,24 @@ def train(
     seeded = read_seeds(seeds) if seeds else []
     if ignore_labels:
         reading = replace(reading, label_column=(NONE,))
-    documents = Spool(read_corpus(corpus, reading, err.print), Document.size)
+    with mapper_for(ray) as mapper:
+        documents = Spool(read_corpus(corpus, reading, err.print), Document.size)
 
-    # Imported late, so that --help and a bad file need not wait for torch.
-    from topicserve_trainer.train import train as train_model
+        # Imported late, so that --help and a bad file need not wait for torch.
+        from topicserve_trainer.train import train as train_model
 
-    with _saying_how_to_resume(), progress_bar() as progress:
-        trained = train_model(
-            documents,
-            name,
-            Store(store, create=True),
-            chosen,
-            seeded=seeded,
-            promote=promote,
-            device=device,
-            progress=progress,
-        )
+        with _saying_how_to_resume(), progress_bar() as progress:
+            trained = train_model(
+                documents,
+                name,
+                Store(store, create=True),
+                chosen,
+                seeded=seeded,
+                promote=promote,
+                device=device,
+                progress=progress,
+                mapper=mapper,
+            )
     print_version(trained.manifest)
     for warning in trained.warnings:
         err.print(f"Warning: {warning}")

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from itertools import chain, islice
 from typing import Any, Protocol, TypeVar
@@ -19,7 +19,7 @@ _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
 
 # One process merges the results, and more than this many would only wait for it.
-_MOST_PROCESSES = 8
+_MOST_WORKERS = 8
 
 _function: Callable[[Any], Any]
 
@@ -28,29 +28,41 @@ class Mapper(Protocol):
     """Like `map`: lazy, and in order.
 
     Each worker has its own copy of `function`, which may keep a cache from one part to the next.
-    A part may be run twice.
+    A part may be run twice. A function that is `in_numpy` keeps nothing, and threads may share it.
     """
 
     def __call__(
-        self, function: Callable[[_Part], _Result], parts: Iterable[_Part], /
+        self,
+        function: Callable[[_Part], _Result],
+        parts: Iterable[_Part],
+        /,
+        *,
+        in_numpy: bool = False,
     ) -> Iterator[_Result]: ...
 
 
-def on_all_cores(function: Callable[[_Part], _Result], parts: Iterable[_Part]) -> Iterator[_Result]:
-    """Workers are forked, since a fresh process would take seconds to import spaCy."""
+def on_all_cores(
+    function: Callable[[_Part], _Result], parts: Iterable[_Part], *, in_numpy: bool = False
+) -> Iterator[_Result]:
+    """Processes are forked, since a fresh one would take seconds to import spaCy."""
     parts = iter(parts)
-    first = list(islice(parts, min(usable_cores(), _MOST_PROCESSES)))
+    first = list(islice(parts, min(usable_cores(), _MOST_WORKERS)))
     count, parts = len(first), chain(first, parts)
     # Neither gRPC nor macOS's libraries survive a fork, and a daemon may have no children.
     can_fork = sys.platform == "linux" and "grpc" not in sys.modules
-    if count < 2 or not can_fork or multiprocessing.current_process().daemon:
+    pool: Executor
+    if count > 1 and in_numpy:
+        pool = ThreadPoolExecutor(count)
+    elif count > 1 and can_fork and not multiprocessing.current_process().daemon:
+        pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start, (function,))
+        function = _run
+    else:
         yield from map(function, parts)
         return
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start, (function,))
     try:
         running: deque[Future[_Result]] = deque()
         for part in parts:
-            running.append(pool.submit(_run, part))
+            running.append(pool.submit(function, part))
             if len(running) > 2 * count:
                 yield running.popleft().result()
         while running:

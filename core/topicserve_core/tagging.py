@@ -1,21 +1,28 @@
 """Runs the engine over a corpus of any size."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from functools import cached_property
+from itertools import chain, islice
 from typing import Any
 
+from topicserve_core.authors.layout import FILE_NAME as AUTHORS_FILE
 from topicserve_core.corpus import Document
 from topicserve_core.engine import Engine, Options
+from topicserve_core.manifest import Manifest
+from topicserve_core.parallel import Mapper
+from topicserve_core.spool import batches
+from topicserve_core.store.copies import Copy
+from topicserve_core.store.store import Store
 
 _BATCH_SIZE = 256
+_BYTES_A_PART = 3_000_000
 
 
 def tag(
     engine: Engine, documents: Iterable[Document], options: Options
 ) -> Iterator[dict[str, Any]]:
     """One row for each document, in order."""
-    remaining = iter(documents)
-    while batch := list(islice(remaining, _BATCH_SIZE)):
+    for batch in _in_batches(documents):
         results = engine.infer([document.text for document in batch], options)
         for document, result in zip(batch, results, strict=True):
             row = {
@@ -34,3 +41,48 @@ def tag(
             if options.explain:
                 row["words"] = [{"word": word, "weight": weight} for word, weight in result.words]
             yield row
+
+
+def tag_on(
+    mapper: Mapper,
+    store: Store,
+    manifest: Manifest,
+    documents: Iterable[Document],
+    options: Options,
+) -> Iterator[dict[str, Any]]:
+    """`tag` on other machines. They get the same batches, so they give the very same rows."""
+    parts = batches(_in_batches(documents), lambda b: sum(map(Document.size, b)), _BYTES_A_PART)
+    return chain.from_iterable(mapper(_Tagger(store, manifest, options), parts))
+
+
+def _in_batches(documents: Iterable[Document]) -> Iterator[list[Document]]:
+    remaining = iter(documents)
+    while batch := list(islice(remaining, _BATCH_SIZE)):
+        yield batch
+
+
+class _Tagger:
+    """It carries the model with it, so a worker needs no access to the store."""
+
+    def __init__(self, store: Store, manifest: Manifest, options: Options) -> None:
+        checksums = dict(manifest.bundle.checksums)
+        checksums.pop(AUTHORS_FILE, None)
+        self._files = manifest.bundle.model_copy(update={"checksums": checksums})
+        folder = store.objects.fetch(self._files, manifest.reference)
+        self._contents = {name: (folder.path / name).read_bytes() for name in checksums}
+        self._info = manifest.model_copy(update={"author_count": 0})
+        self._options = options
+
+    def __call__(self, part: list[list[Document]]) -> list[dict[str, Any]]:
+        return list(tag(self._engine, chain.from_iterable(part), self._options))
+
+    @cached_property
+    def _engine(self) -> Engine:
+        copy = Copy(self._files)
+        with copy.filling() as partial:
+            while self._contents:
+                name, data = self._contents.popitem()
+                if not (copy.path / name).exists():
+                    partial.write_bytes(data)
+                    partial.replace(copy.path / name)
+        return Engine(self._info, copy)

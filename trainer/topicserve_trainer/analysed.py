@@ -131,7 +131,9 @@ def analyse(
     progress("Analysing the text", 0.8)
     parts, vocabulary = corpus.parts, analyzer.vocabulary
     del corpus  # Its tallies are large.
-    TermFile.write(folder / _TERMS_FILE, mapper(partial(count_terms, vocabulary), parts))
+    TermFile.write(
+        folder / _TERMS_FILE, mapper(partial(count_terms, vocabulary), parts, in_numpy=True)
+    )
     write_arrays(folder / _VARIETY_FILE, {"variety": _variety(parts, vocabulary)})
     return AnalysedCorpus(folder, analyzer, source)
 

@@ -23,14 +23,14 @@ _RUNS_A_MAPPING = 128
 def count_terms(vocabulary: Vocabulary, part: Part) -> dict[str, Array]:
     """A part's share of the file."""
     sequences = renumber(part.words, part.documents, vocabulary.word_ids)
-    features = vocabulary.features(sequences)
     unknown = np.flatnonzero(sequences.ids == UNKNOWN)
+    features, counts = vocabulary.features_and_counts(sequences)
     arrays = {
         "unknown": _hashes(map(part.words.__getitem__, part.documents.ids[unknown].tolist())),
         "unknown_sizes": np.diff(unknown.searchsorted(sequences.offsets)),
         "term_ids": features.term_ids,
         "values": features.values,
-        "counts": np.minimum(vocabulary.counts(sequences).values, 2**16 - 1),
+        "counts": np.minimum(counts.values, 2**16 - 1),
         "sizes": np.diff(features.offsets),
         "usable": vocabulary.known_share(sequences) > 0,
     }

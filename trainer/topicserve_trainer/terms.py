@@ -95,7 +95,9 @@ def build_analyzer(
         firsts = np.array([vocabulary.find(phrase[:-1]) for phrase in wanted], int)
         lasts = np.array([vocabulary.find(phrase[-1:]) for phrase in wanted], int)
         wanted_keys = phrase_key(firsts, lasts)
-        counted = mapper(partial(_phrase_frequencies, vocabulary, length), corpus.parts)
+        counted = mapper(
+            partial(_phrase_frequencies, vocabulary, length), corpus.parts, in_numpy=True
+        )
         keys, frequencies = tally_phrases(counted, wanted_keys)
         # Each further word gets a quarter of the room.
         limit = phrase_limit // 4 ** (length - 2) if length <= settings.max_phrase_length else 0

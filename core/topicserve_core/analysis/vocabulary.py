@@ -131,11 +131,20 @@ class Vocabulary:
 
     def counts(self, sequences: WordSequences) -> Features:
         """How often each term occurs, wherever it stands."""
-        return self._count(sequences, np.ones_like(self._position_counts))
+        return self.features_and_counts(sequences)[1]
+
+    def features_and_counts(self, sequences: WordSequences) -> tuple[Features, Features]:
+        """Both, for the cost of one. They have the same entries."""
+        weighted, firsts, total = self._count(sequences)
+        counts = np.diff(firsts, append=total).astype(np.float32)
+        return self._weigh(sequences, weighted), weighted._replace(values=counts)
 
     def features(self, sequences: WordSequences) -> Features:
         """The encoder's input."""
-        counts, term_ids, offsets = self._count(sequences, self._position_counts)
+        return self._weigh(sequences, self._count(sequences)[0])
+
+    def _weigh(self, sequences: WordSequences, weighted: Features) -> Features:
+        counts, term_ids, offsets = weighted
         size = len(offsets) - 1
         documents = np.arange(size).repeat(offsets[1:] - offsets[:-1])
         values = (1 + np.log(counts)) * self.term_weights[term_ids]
@@ -144,7 +153,8 @@ class Vocabulary:
         lengths = np.sqrt(squares + unknown * self.weighting.unknown_weight**2)
         return Features((values / lengths[documents]).astype(np.float32), term_ids, offsets)
 
-    def _count(self, sequences: WordSequences, position_counts: Floats) -> Features:
+    def _count(self, sequences: WordSequences) -> tuple[Features, Ints, int]:
+        """Counts weighted by position, each entry's first occurrence, and how many occur."""
         documents = sequences.documents()
         positions = np.arange(len(documents)) - sequences.offsets[documents]
         places = documents << _TERM_BITS + _POSITION_BITS | np.minimum(positions, _LAST_POSITION)
@@ -156,10 +166,10 @@ class Vocabulary:
         is_first = np.ones(len(pairs), bool)
         is_first[1:] = pairs[1:] != pairs[:-1]
         firsts = is_first.nonzero()[0]
-        counts = np.add.reduceat(position_counts[occurrences & _LAST_POSITION], firsts)
+        counts = np.add.reduceat(self._position_counts[occurrences & _LAST_POSITION], firsts)
         pairs = pairs[firsts]
         offsets = pairs.searchsorted(np.arange(len(sequences.offsets)) << _TERM_BITS)
-        return Features(counts, pairs & 2**_TERM_BITS - 1, offsets)
+        return Features(counts, pairs & 2**_TERM_BITS - 1, offsets), firsts, len(occurrences)
 
     def terms_by_length(self, sequences: WordSequences) -> Iterator[tuple[Ints, Ints]]:
         """Where each term starts and its id: for words, then two-word phrases, and so on."""
