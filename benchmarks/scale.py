@@ -10,6 +10,7 @@ words and authors are new, so the vocabulary and the list of authors never stop 
 import argparse
 import gzip
 import json
+import multiprocessing
 import os
 import random
 import shutil
@@ -32,6 +33,12 @@ _LETTERS = str.maketrans("0123456789", "bdfgklmnpt")
 
 
 def mix(path: Path, size: int) -> None:
+    """In another process, since a command's peak memory starts from its parent's."""
+    with multiprocessing.Pool(1) as pool:
+        pool.apply(_mix, (path, size))
+
+
+def _mix(path: Path, size: int) -> None:
     """A smaller corpus is the start of a larger one."""
     with gzip.open(corpus_file("arxiv", "train"), "rt") as lines:
         papers = [json.loads(line) for line in lines]

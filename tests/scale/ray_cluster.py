@@ -1,6 +1,7 @@
 """A head node and a second node, in a network namespace that has nothing but loopback."""
 
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -36,6 +37,7 @@ class RayCluster:
         self._env = os.environ | {
             "HOME": str(self._home),
             "RAY_TMPDIR": str(self._home),
+            "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_USAGE_STATS_ENABLED": "0",
             # Ray's way to say that a node's address is loopback, with no search for another.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
