@@ -11,10 +11,19 @@ from pathlib import Path
 
 import psutil
 
-from tests.support import COMMAND, wait_until
+from tests.support import COMMAND
 
-RAY = [sys.executable, "-m", "ray.scripts.scripts"]
 ISOLATED = ["unshare", "--map-root-user", "--net"]
+START_NODES = """
+import sys
+from ray.cluster_utils import Cluster
+
+cluster = Cluster()
+cluster.add_node(gcs_server_port=6379, include_dashboard=False)
+second = cluster.add_node()
+print("raylet", second.all_processes["raylet"][0].process.pid, flush=True)
+sys.stdin.read()
+"""
 
 
 def can_isolate():
@@ -44,50 +53,29 @@ class RayCluster:
             "RAY_memory_monitor_refresh_ms": "0",
         }
         try:
-            script = "ip link set lo up && echo && exec sleep 3600"
-            holder = subprocess.Popen([*ISOLATED, "sh", "-c", script], stdout=subprocess.PIPE)
-            self._processes.append(holder)
-            with holder.stdout:
-                assert holder.stdout.readline()
-            self._inside = ["nsenter", f"-t{holder.pid}", "-U", "-n", "--preserve-credentials"]
-            self.nodes = [
-                self._start(
-                    "head",
-                    "--head",
-                    "--port=6379",
-                    "--include-dashboard=false",
-                    "--disable-usage-stats",
-                ),
-                self._start(
-                    "second", f"--address={self.address}", "--dashboard-agent-listen-port=0"
-                ),
-            ]
+            loopback_only = [*ISOLATED, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+            command = [*loopback_only, sys.executable, "-c", START_NODES]
+            nodes = self._start(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            started = next(line for line in nodes.stdout if line.startswith(b"raylet"))
         except BaseException:
             self.__exit__()
             raise
+        self._inside = ["nsenter", f"-t{nodes.pid}", "-U", "-n", "--preserve-credentials"]
+        self.second_node = psutil.Process(int(started.split()[1]))
         return self
 
-    def _start(self, name, *flags):
-        shared = ["--block", "--node-ip-address=127.0.0.1", "--num-cpus=1", "--num-gpus=0"]
-        command = [*self._inside, *RAY, "start", *shared, "--object-store-memory=300000000", *flags]
-        with (log := self._home / f"{name}.log").open("w") as file:
-            env = self._env | {"PYTHONUNBUFFERED": "1"}
-            process = subprocess.Popen(command, stdout=file, stderr=file, env=env)
-        self._processes.append(process)
-        wait_until(lambda: "runtime started" in log.read_text() or process.poll() is not None, 240)
-        assert process.poll() is None, log.read_text()
-        return psutil.Process(process.pid)
+    def _start(self, command, **pipes):
+        self._processes.append(process := subprocess.Popen(command, env=self._env, **pipes))
+        return process
 
     def topicserve(self, *arguments):
         """Start a command on the cluster."""
         command = [*self._inside, COMMAND, *map(str, arguments), "--ray", self.address]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        self._processes.append(process := subprocess.Popen(command, env=self._env, **pipes))
-        return process
+        return self._start(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
-    def busy_worker(self, node):
-        """A worker of this node that is running a part, if there is one."""
-        for process in node.children(recursive=True):
+    def busy_worker(self):
+        """A worker of the second node that is running a part, if there is one."""
+        for process in self.second_node.children():
             with suppress(psutil.Error):
                 if " ".join(process.cmdline()).startswith("ray::MapBatches"):
                     return process
@@ -104,5 +92,6 @@ class RayCluster:
         for process in reversed(self._processes):
             if process.poll() is None:
                 self.kill(psutil.Process(process.pid))
-            process.wait()
+            with process:  # It closes the pipes, and waits.
+                pass
         shutil.rmtree(self._home, ignore_errors=True)

@@ -64,7 +64,7 @@ def test_infer_gives_the_same_rows(cluster, trained_store):
 def test_train_gives_the_same_model_though_a_worker_is_killed(cluster, corpus, tmp_path):
     command = ("train", corpus, "--store", tmp_path, "--epochs", 1, "--name")
     process = cluster.topicserve(*command, "ray")
-    wait_until(lambda: cluster.busy_worker(cluster.nodes[1]), 400).kill()
+    wait_until(cluster.busy_worker, 400).kill()
     output_of(process)
     topicserve(*command, "local", check=True)
     on_ray, local = (Store(tmp_path).manifest(name) for name in ("ray", "local"))
@@ -79,7 +79,7 @@ def test_infer_outlives_a_kill(cluster, trained_store, corpus, tagged, victim):
     process = cluster.topicserve(
         "infer", "news", corpus, "--store", trained_store, "--output", corpus.with_name("out.jsonl")
     )
-    worker = wait_until(lambda: cluster.busy_worker(cluster.nodes[1]), 400)
-    cluster.kill(worker if victim == "worker" else cluster.nodes[1])
+    worker = wait_until(cluster.busy_worker, 400)
+    cluster.kill(worker if victim == "worker" else cluster.second_node)
     assert output_of(process) == ""
     assert corpus.with_name("out.jsonl").read_text() == tagged
