@@ -5,7 +5,6 @@ import gc
 import logging
 import signal
 import sys
-import sys
 from contextlib import suppress
 
 import grpc
@@ -45,9 +44,6 @@ _CONNECTION_AGE_MS = 300_000
 def run_process(settings: ServerSettings, siblings: Siblings) -> None:
     """Serve until SIGINT or SIGTERM."""
     sys.setswitchinterval(_SWITCH_SECONDS)
-    # A call takes the GIL back many times. At the default of 5 ms, each would wait that long for
-    # a thread that is loading a model or ranking authors.
-    sys.setswitchinterval(0.0002)
     uvloop.run(_serve(settings, siblings))
 
 

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from topicserve_core.analysis.analyzer import Analyzer
 from topicserve_core.analysis.key_index import KeyIndex
-from topicserve_core.analysis.tokenizer import Tokenizer, TokenizerRules
+from topicserve_core.analysis.rules import TokenizerRules
+from topicserve_core.analysis.tokenizer import Tokenizer
 from topicserve_core.analysis.vocabulary import UNKNOWN, Vocabulary, Weighting, WordSequences
 from topicserve_core.corpus import read_corpus
 from topicserve_core.engine import Engine

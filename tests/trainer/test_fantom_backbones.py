@@ -9,7 +9,8 @@ from torch.distributions import Dirichlet, kl_divergence
 
 from tests.cuda import assert_cuda_has_kernels
 from topicserve_core.analysis.analyzer import Analyzer
-from topicserve_core.analysis.tokenizer import Tokenizer, TokenizerRules
+from topicserve_core.analysis.rules import TokenizerRules
+from topicserve_core.analysis.tokenizer import Tokenizer
 from topicserve_core.authors.names import author_id
 from topicserve_core.engine import Engine
 from topicserve_core.errors import InvalidInput

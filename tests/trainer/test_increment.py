@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from topicserve_core.analysis.tokenizer import Tokenizer, TokenizerRules
+from topicserve_core.analysis.rules import TokenizerRules
+from topicserve_core.analysis.tokenizer import Tokenizer
 from topicserve_core.manifest import Topic
 from topicserve_core.store.segments import StoredDocument
 from topicserve_trainer.analysed import analyse

@@ -2,7 +2,8 @@ from itertools import permutations
 
 import pytest
 
-from topicserve_core.analysis.tokenizer import Tokenizer, TokenizerRules
+from topicserve_core.analysis.rules import TokenizerRules
+from topicserve_core.analysis.tokenizer import Tokenizer
 from topicserve_core.errors import InvalidInput
 from topicserve_trainer.api import train
 
@@ -102,7 +103,7 @@ def test_text_without_spaces_is_refused_and_nothing_is_published(tmp_path, texts
 
 def test_a_quotation_in_another_script_is_no_reason_to_refuse():
     text = "The proverb 千里之行始于足下 says that a long journey starts with one step."
-    Tokenizer(TokenizerRules.of_language("en")).check_segments([text] * 9)
+    TokenizerRules.of_language("en").check_segments([text] * 9)
 
 
 @pytest.mark.parametrize(("code", "name"), [("ko", "Korean"), ("th", "Thai"), ("vi", "Vietnamese")])

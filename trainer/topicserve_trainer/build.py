@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from topicserve_core.analysis.analyzer import Analyzer
-from topicserve_core.analysis.tokenizer import Tokenizer, TokenizerRules
+from topicserve_core.analysis.rules import TokenizerRules
+from topicserve_core.analysis.tokenizer import Tokenizer
 from topicserve_core.analysis.vocabulary import Features
 from topicserve_core.arrays import Floats, Ints
 from topicserve_core.engine import Engine
@@ -174,5 +175,5 @@ def build_draft(
 
 def _tokenizer(documents: Sequence[StoredDocument], settings: TrainSettings) -> Tokenizer:
     tokenizer = Tokenizer(TokenizerRules.of_language(settings.language))
-    tokenizer.check_segments([d.text for d in documents[:: len(documents) // 500 + 1]])
+    tokenizer.rules.check_segments([d.text for d in documents[:: len(documents) // 500 + 1]])
     return tokenizer

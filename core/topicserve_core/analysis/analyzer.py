@@ -10,7 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from topicserve_core.analysis.tokenizer import Tokenizer, TokenizerRules
+from topicserve_core.analysis.rules import TokenizerRules
+from topicserve_core.analysis.tokenizer import Tokenizer
 from topicserve_core.analysis.vocabulary import UNKNOWN, Vocabulary, Weighting, WordSequences
 from topicserve_core.arrays import read_arrays, write_arrays
 from topicserve_core.record import Record
