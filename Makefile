@@ -7,7 +7,7 @@ GENERATE = $(PROTOC)/python -m grpc_tools.protoc -I protos \
 	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) \
 	protos/topicserve/v1/*.proto
 
-.PHONY: install demo test test-slow test-faults test-release test-images lint stubs check-stubs bench-serving bench-training
+.PHONY: install demo test test-slow test-faults test-release test-images lint stubs check-stubs bench-serving bench-scale bench-training
 
 install: .venv/.installed
 
@@ -40,6 +40,9 @@ test-images: install
 # Both need the public corpora and two idle cores. Pass options as ARGS="--corpora arxiv".
 bench-serving: install
 	@$(BIN)/python -m benchmarks.serving $(ARGS)
+
+bench-scale: install
+	@$(BIN)/python -m benchmarks.scale $(ARGS)
 
 bench-training: install
 	@$(BIN)/pip install --quiet -c constraints.txt -e ".[bench]"
