@@ -85,7 +85,7 @@ def test_many_topics_fold_and_can_be_searched_and_zoomed(show, store, sample):
     page.locator(".sizes a").first.click()
     assert cards.count() == 60
 
-    names = page.locator("#map-chart .textpoint text")
+    names = page.locator("#map-chart .textpoint text", has_text="\u2068")
     for a, b in combinations(names.evaluate_all(BOXES), 2):
         across = min(a["right"], b["right"]) - max(a["left"], b["left"])
         down = min(a["bottom"], b["bottom"]) - max(a["top"], b["top"])

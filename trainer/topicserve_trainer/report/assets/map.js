@@ -62,7 +62,8 @@ function mapTraces(points, placed) {
       x: own.map((point) => point.x),
       y: own.map((point) => point.y),
       marker: { ...marker, color, line: { color: "#fff", width: kind === "word" ? 0 : 1 } },
-      text: own.map((point) => placed.get(point)?.text ?? ""),
+      // Plotly drops an empty text's element, and does not bring it back when the point gets a name.
+      text: own.map((point) => placed.get(point)?.text ?? " "),
       textposition: own.map((point) => placed.get(point)?.side ?? "top center"),
       textfont: kind === "topic" ? { ...font, color: INK, shadow: HALO } : { ...font, color },
       hoverinfo: "text",
