@@ -162,7 +162,7 @@ def test_the_rules_travel_with_the_model_not_with_spacy():
     assert tokenizer().words("gimme gonna") == ["gimme", "gon", "na"]
 
 
-@pytest.mark.parametrize("language", ["klingon", "", "../en"])
+@pytest.mark.parametrize("language", ["klingon", "", "../en", "punctuation"])
 def test_a_language_without_rules_is_refused(language):
     with pytest.raises(InvalidInput, match="--language"):
         TokenizerRules.of_language(language)

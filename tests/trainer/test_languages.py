@@ -82,7 +82,7 @@ def test_seeds_find_their_topics(tmp_path, language):
 
 def test_a_retrain_keeps_the_language(tmp_path):
     options = {"store": tmp_path, "epochs": 1, "device": "cpu"}
-    train(corpus("de"), "m", language="de", **options)
+    train(corpus("de"), "m", language="de-AT", **options)
     assert train(corpus("de"), "m", **options).manifest.language == "de"
 
 

@@ -147,7 +147,7 @@ def build_draft(
     info = ModelInfo(
         kind=settings.kind,
         input_kind="word_pieces" if sentences else "terms",
-        language=settings.language,
+        language=dataset.analyzer.tokenizer.rules.language,
         topics=dataset.topics,
         thresholds=(0.5,) * dataset.labels.shape[1] if dataset.multi_label else (),
         document_count=len(documents),

@@ -29,7 +29,7 @@ def read_seeds(path: Path) -> list[Topic]:
 def seeds_of(groups: Mapping[str, Any]) -> list[Topic]:
     """The same, from what such a file would hold."""
     root = yaml.compose(json.dumps(dict(groups), default=list), yaml.BaseLoader)
-    if not root.value:
+    if not isinstance(root, yaml.MappingNode) or not root.value:
         raise InvalidInput("seeds names no topics.")
     try:
         return [_topic(name, key, value) for name, key, value in entries(root)]
@@ -57,7 +57,7 @@ def _topic(name: str, key: yaml.Node, value: yaml.Node) -> Topic:
 def _keywords(name: str, node: yaml.Node) -> tuple[str, ...]:
     if isinstance(node, yaml.ScalarNode):
         return clean_names(_SEPARATOR.split(text_of(node)))
-    keywords = []
+    keywords: list[str] = []
     for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
         # YAML reads `- #tag` as an empty item and a comment.
         if not isinstance(item, yaml.ScalarNode) or not item.value.strip():

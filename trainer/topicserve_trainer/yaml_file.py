@@ -50,6 +50,17 @@ def text_of(node: yaml.ScalarNode) -> str:
     return text
 
 
+def values_of(name: str, node: yaml.Node) -> list[str]:
+    """A value, or the items of a list. A null is left out."""
+    values = []
+    for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+        if not isinstance(item, yaml.ScalarNode):
+            raise Mistake(item, f"{quoted(name)} takes a value, or a list of them. {QUOTE_ADVICE}")
+        if item.style or item.value not in ("", "null", "~"):
+            values.append(text_of(item))
+    return values
+
+
 def entries(
     mapping: yaml.MappingNode, spell: Callable[[str], str] = str
 ) -> Iterator[tuple[str, yaml.Node, yaml.Node]]:

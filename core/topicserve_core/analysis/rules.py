@@ -69,7 +69,7 @@ class TokenizerRules(Record):
         bigrams = language in _BIGRAM_LANGUAGES
         try:
             tokenizer = spacy.blank("xx" if bigrams else language).tokenizer
-        except ImportError:
+        except (ImportError, AttributeError):
             tokenizer = None
         if not isinstance(tokenizer, spacy.tokenizer.Tokenizer):
             raise InvalidInput(

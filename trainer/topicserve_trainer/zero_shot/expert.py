@@ -147,5 +147,5 @@ def _verdict_columns(config: Any, name: str) -> list[int]:
 def _has_bfloat16(device: torch.device) -> bool:
     """Where it is emulated, it is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
