@@ -8,7 +8,7 @@ TEXT = "Doctors say the new vaccine keeps older patients out of hospital"
 
 def test_one_author_gives_one_profile_and_many_a_list(sdk, sample):
     ada = sdk.author_interests("news", ADA, top_k=2)
-    assert (ada.name, ada.version, len(ada.topics), len(ada.words)) == (ADA, 1, 2, 2)
+    assert (ada.name, ada.version, len(ada.topics), len(ada.words)) == (ADA, 1, 1, 2)
     assert ada.document_count == sum(ADA in document.authors for document in sample)
     assert sdk.author_interests("news", [ada.id], top_k=2) == [ada]
     assert sdk.author_interests("news", []) == []

@@ -12,6 +12,7 @@ from topicserve_client import FailedPreconditionError, InvalidArgumentError, Not
 
 ADA = "Ada Quillfeather"
 TANSY = "Tansy Flittermouse"  # She wrote one document.
+HUGO = "Hugo Trundlebag"  # He writes on two labels.
 CAKE = "Beat the butter and sugar, fold in the flour and eggs, and bake the cake in the oven."
 QUERIES = [{"text": CAKE}, {"author": ADA}, {"topic": "Food"}]
 RANKINGS = ["documents", "topic_cosine"]
@@ -50,7 +51,8 @@ def test_every_author_has_interests_that_fit_their_documents(client, written):
 
 def test_any_spelling_or_the_id_finds_an_author(client):
     profile = client.author_interests("news", "Zoë Märchenwald", top_k=2)
-    assert [len(profile.topics), len(profile.labels), len(profile.words)] == [2, 2, 2]
+    # All her documents are labelled Science.
+    assert [len(profile.topics), len(profile.labels), len(profile.words)] == [1, 1, 2]
     for alias in (" ZOE\u0308  ma\u0308rchenwald ", profile.id):
         assert client.author_interests("news", alias, top_k=2) == profile
 
@@ -96,14 +98,14 @@ def test_every_author_can_be_a_query_and_is_left_out(client, written):
 
 
 def test_topic_cosine_is_the_cosine_of_interests(client):
-    match = client.similar_authors("news", author=ADA, ranking="topic_cosine")[4]
+    match = client.similar_authors("news", author=HUGO, ranking="topic_cosine")[4]
     one, other = (
         {topic.id: topic.weight for topic in profile.topics}
-        for profile in client.author_interests("news", [ADA, match.name])
+        for profile in client.author_interests("news", [HUGO, match.name])
     )
 
     def dot(a, b):
-        return sum(a[id] * b[id] for id in a)
+        return sum(a[id] * b.get(id, 0) for id in a)
 
     cosine = dot(one, other) / (dot(one, one) * dot(other, other)) ** 0.5
     assert match.score == pytest.approx(cosine, abs=1e-4)

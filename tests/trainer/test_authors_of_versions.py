@@ -42,6 +42,21 @@ def test_an_added_author_is_found_and_a_removed_one_leaves_no_trace(store):
         assert id.encode() not in data and bytes.fromhex(id)[::-1] not in data, path
 
 
+def test_a_label_stands_for_all_its_topics(store):
+    engine = Engine.open(store, "news")
+    topics = [
+        topic.model_copy(update={"label": "Leisure"}) if topic.name in ("Food", "Travel") else topic
+        for topic in engine.info.topics
+    ]
+    engine.info = engine.info.model_copy(update={"topics": tuple(topics)})
+    matches = similar_authors(engine, topic="Leisure", top_k=7).matches
+    assert {topic.name for match in matches for topic, _ in match.shared_topics} == {
+        "Food",
+        "Travel",
+    }
+    assert "Hugo Trundlebag" in [match.author.name for match in matches]
+
+
 def test_the_last_author_can_be_removed(store, sample):
     everyone = {author_id(name) for document in sample for name in document.authors}
     assert fine_tune(store, "news", Edits(remove_authors=sorted(everyone)), job_id="job").live

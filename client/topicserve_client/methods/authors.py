@@ -81,6 +81,7 @@ def similar_authors(
 
     Filters apply before the best `top_k` (10 by default) are taken.
 
+    topic: a topic's name or id, or a label, which stands for all its topics.
     candidates: rank only these authors.
     exclude: leave these authors out.
     exclude_coauthors_of: leave out these authors, and all who share a document with one of them.

@@ -18,7 +18,9 @@ _WORD_BREAK = re.compile(r"[\s,.]+")
 _SHORTLIST = 200
 _SUGGESTIONS = 3
 _MOST_LISTED = 10
-_LEAST_LIKENESS = 60
+_LEAST_LIKENESS = 70
+# How far behind the best suggestion another may be.
+_LIKENESS_MARGIN = 10
 
 
 class Author(NamedTuple):
@@ -100,7 +102,8 @@ class Directory:
             for number in self._sharing_letter_pairs(key)
         }
         closest = sorted(likeness, key=lambda number: (-likeness[number], number))[:_SUGGESTIONS]
-        return [self._tables.names[n] for n in closest if likeness[n] >= _LEAST_LIKENESS]
+        least = max(_LEAST_LIKENESS, likeness[closest[0]] - _LIKENESS_MARGIN)
+        return [self._tables.names[n] for n in closest if likeness[n] >= least]
 
     def _not_found(self, name: str, field: str, others: Sequence[str] = ()) -> NotFound:
         rest = ", ".join(map(quoted, others[:_MOST_LISTED]))

@@ -70,10 +70,12 @@ class AuthorIndex:
             shared_wording(tables.rare_uses, texts, len(tables.document_topics)),
         )
 
-    def writing_of_topic(self, column: int) -> Writing:
-        """A topic as a query, in the terms of the documents that have most of it."""
+    def writing_of_topics(self, columns: Sequence[int]) -> Writing:
+        """Topics as a query, in the terms of the documents that have most of them."""
         tables = self.tables
-        shares = np.ascontiguousarray(tables.document_topics[:, column])
+        topics = np.zeros(tables.document_topics.shape[1], np.float32)
+        topics[list(columns)] = 1
+        shares = tables.document_topics @ topics
         documents = largest(shares, _MOST_DOCUMENTS)
         terms = sum_rows(
             tables.document_terms,
@@ -81,8 +83,6 @@ class AuthorIndex:
             weights=shares[documents] / len(documents),
             only=tables.describable,
         )
-        topics = np.zeros(tables.document_topics.shape[1], np.float32)
-        topics[column] = 1
         return Writing(terms, topics)
 
     def allowed(

@@ -13,16 +13,17 @@ from topicserve_core.authors.directory import Author
 from topicserve_core.authors.index import Writing
 from topicserve_core.authors.reasons import explain
 from topicserve_core.authors.vectors import largest
+from topicserve_core.corpus import clean_name
 from topicserve_core.engine import Engine
-from topicserve_core.errors import InvalidInput
-from topicserve_core.manifest import Topic
+from topicserve_core.errors import InvalidInput, NotFound
+from topicserve_core.manifest import ModelInfo, Topic
 
 # Analysis holds the GIL for long stretches, during which the server could answer nobody else.
 _TEXTS_AT_ONCE = 16
 
 
 class Profile(NamedTuple):
-    """An author's interests. Each list is strongest first."""
+    """An author's interests. Each list is strongest first, and has nothing that weighs 0."""
 
     author: Author
     topics: list[tuple[Topic, float]]
@@ -90,7 +91,7 @@ def similar_authors(
         case None, [*all_texts], None:
             writing = index.writing_of_texts(*_read(engine, all_texts))
         case None, None, str():
-            writing = index.writing_of_topic(engine.info.topic_index(topic))
+            writing = index.writing_of_topics(_topic_columns(engine.info, topic))
             rank = ranking.by_topic_share
         case _:
             raise InvalidInput(
@@ -126,6 +127,16 @@ def similar_authors(
     return Matches(matches, [name for name, numbers in found.items() if not numbers])
 
 
+def _topic_columns(info: ModelInfo, reference: str) -> list[int]:
+    """One topic by its name or id, or else all the topics of a label."""
+    try:
+        return [info.topic_index(reference)]
+    except NotFound:
+        if columns := [i for i, t in enumerate(info.topics) if t.label == clean_name(reference)]:
+            return columns
+        raise
+
+
 def _read(engine: Engine, texts: Sequence[str]) -> tuple[list[str], csr_array, Floats]:
     """The texts that have a known word, with their term counts and topic weights."""
     if not texts:
@@ -152,14 +163,14 @@ def _profile(engine: Engine, author: Author, writing: Writing, top_k: int) -> Pr
     topics = engine.info.topics
     labels: dict[str, float] = {}
     for topic, weight in zip(topics, weights, strict=True):
-        if topic.label is not None:
+        if topic.label is not None and weight:
             labels[topic.label] = labels.get(topic.label, 0.0) + weight
     labelled = sum(labels.values()) or 1.0
     ids, strengths = writing.terms.strongest(top_k)
     word = engine.analyzer.vocabulary.term
     return Profile(
         author,
-        [(topics[i], weights[i]) for i in largest(writing.topics, top_k).tolist()],
+        [(topics[i], weights[i]) for i in largest(writing.topics, top_k).tolist() if weights[i]],
         [
             (name, labels[name] / labelled)
             for name in sorted(labels, key=labels.__getitem__, reverse=True)[:top_k]
