@@ -149,3 +149,8 @@ def carry_topics(seeded: Sequence[Topic], live: Manifest) -> list[Topic]:
         if topic.added and topic.label is not None:
             topics.setdefault(topic.label, topic.model_copy(update={"id": NEW_TOPIC}))
     return list(topics.values())
+
+
+def keyword_document(keyword: str) -> StoredDocument:
+    """What a fine-tune stores for a keyword that no document holds, so that it becomes a term."""
+    return StoredDocument(f"keyword-{text_digest(keyword).hex()}", keyword, correction=True)

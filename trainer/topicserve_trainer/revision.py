@@ -22,7 +22,13 @@ from topicserve_core.store.store import Draft, Store
 from topicserve_trainer.build import Build, build_draft
 from topicserve_trainer.checkpoint import Checkpoint
 from topicserve_trainer.comparison import Answers, compare
-from topicserve_trainer.curation import amend, correct, removal_mark, without_documents
+from topicserve_trainer.curation import (
+    amend,
+    correct,
+    keyword_document,
+    removal_mark,
+    without_documents,
+)
 from topicserve_trainer.dataset import indicator
 from topicserve_trainer.describe import name_topics
 from topicserve_trainer.first_answers import FirstAnswers, are_picked_mistakes
@@ -31,7 +37,6 @@ from topicserve_trainer.keywords import stem_words
 from topicserve_trainer.progress import Progress
 from topicserve_trainer.sentences.cache import SentenceCache
 from topicserve_trainer.settings import TrainSettings
-from topicserve_trainer.split import text_digest
 
 # A smaller request is all trained on, so that each of its documents gets its label.
 _LEAST_TO_HOLD_OUT = 50
@@ -124,9 +129,7 @@ class Revision:
         if not unknown:
             return []
         stored = {document.id for document in self.documents}
-        made = (
-            StoredDocument(f"keyword-{text_digest(k).hex()}", k, correction=True) for k in unknown
-        )
+        made = map(keyword_document, unknown)
         self.documents += [document for document in made if document.id not in stored]
         language = self.base.language
         known = [*vocabulary.words, *(word for d in given for word in words_of(d.text))]

@@ -15,6 +15,7 @@ from topicserve_core.engine import Engine
 from topicserve_core.manifest import Manifest
 from topicserve_core.store.segments import read_segments
 from topicserve_core.store.store import Store
+from topicserve_trainer.curation import keyword_document
 from topicserve_trainer.progress import Progress
 
 _MOST_DOCUMENTS = 50_000
@@ -49,14 +50,15 @@ class Sample:
 
     @classmethod
     def score(cls, engine: Engine, documents: Sequence[Document], progress: Progress) -> Self:
-        """Documents with no known word are left out."""
+        """Those with no known word are left out, as are those that only stand for a keyword."""
         read: list[Document] = []
         weights, terms = [], []
         for start in range(0, len(documents), _BATCH_SIZE):
             progress("Scoring the documents", start / len(documents))
             batch = documents[start : start + _BATCH_SIZE]
             scores = engine.score([document.text for document in batch])
-            known = scores.known_word_share > 0
+            real = [document.id != keyword_document(document.text).id for document in batch]
+            known = (scores.known_word_share > 0) & np.array(real)
             read += compress(batch, known)
             weights.append(scores.topics[known].astype(np.float32))
             terms.append(scores.features.matrix(len(engine.analyzer.vocabulary))[known])

@@ -58,14 +58,12 @@ def _choose(cards: Sequence[TopicCard]) -> list[Point]:
     """A word or author of several topics appears once, for the one that ranks it highest."""
     word_count = np.clip(_WORDS // len(cards), *_WORDS_EACH)
     author_count = np.clip(_AUTHORS // len(cards), *_AUTHORS_EACH)
-    lists = []
+    lists: list[Sequence[Point | None]] = []
     for card in cards:
         topic = card.topic
-        lists += [
-            [Point("topic", topic.name, topic.id)]
-            + [Point("word", word, topic.id) for word, _ in topic.words[:word_count]],
-            [None] + [Point("author", a.name, topic.id, a.id) for a in card.authors[:author_count]],
-        ]
+        words = [Point("word", word, topic.id) for word, _ in topic.words[:word_count]]
+        authors = [Point("author", a.name, topic.id, a.id) for a in card.authors[:author_count]]
+        lists += [[Point("topic", topic.name, topic.id), *words], [None, *authors]]
     chosen: dict[tuple[str, str], Point] = {}
     for rank in zip_longest(*lists):
         for point in filter(None, rank):
