@@ -7,7 +7,7 @@ GENERATE = $(PROTOC)/python -m grpc_tools.protoc -I protos \
 	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) \
 	protos/topicserve/v1/*.proto
 
-.PHONY: install demo test test-slow test-faults test-release test-images lint stubs check-stubs bench-serving bench-scale bench-training
+.PHONY: install demo test test-slow test-faults test-release test-images lint stubs check-stubs bench-serving bench-scale bench-training bench-finetune
 
 install: .venv/.installed
 
@@ -37,7 +37,7 @@ BASE ?= docker.io/library/python:3.11-slim
 test-images: install
 	TOPICSERVE_TEST_BASE=$(BASE) $(BIN)/pytest -m images
 
-# Both need the public corpora and two idle cores. Pass options as ARGS="--corpora arxiv".
+# These need the public corpora and two idle cores. Pass options as ARGS="--corpora arxiv".
 bench-serving: install
 	@$(BIN)/python -m benchmarks.serving $(ARGS)
 
@@ -47,6 +47,10 @@ bench-scale: install
 bench-training: install
 	@$(BIN)/pip install --quiet -c constraints.txt -e ".[bench]"
 	@$(BIN)/python -m benchmarks.training $(ARGS)
+
+bench-finetune: install
+	@$(BIN)/pip install --quiet -c constraints.txt -e ".[bench]"
+	@$(BIN)/python -m benchmarks.finetune $(ARGS)
 
 lint: install check-stubs
 	$(BIN)/ruff check .

@@ -89,8 +89,11 @@ def edit_topics(manifest: Manifest, edits: Edits, documents: Sequence[Document])
 
 
 def current_label(label: str, labels: Sequence[str], changes: dict[str, str | None]) -> str:
-    """What a new document's label means: callers may still use a name that has been changed."""
-    return label if label in labels else changes.get(label) or label
+    """What a new document's label means: callers may use an old name, or another letter case."""
+    if label in labels:
+        return label
+    alike = [known for known in labels if known.casefold() == label.casefold()]
+    return changes.get(label) or (alike[0] if len(alike) == 1 else label)
 
 
 class _Editor:

@@ -38,7 +38,7 @@ def served_version(client):
     return client.infer_topics("news", ["a late goal"])[0].version
 
 
-@pytest.mark.slow
+@pytest.mark.faults
 def test_a_job_survives_kill_9_of_its_worker(store, jobs_url):
     server = Server(store.objects.root, "--jobs-url", jobs_url, worker="normal")
     with server, TopicClient(server.address) as client:
@@ -54,7 +54,7 @@ def test_a_job_survives_kill_9_of_its_worker(store, jobs_url):
     assert "s3cret" not in server.log()
 
 
-@pytest.mark.slow
+@pytest.mark.faults
 def test_a_job_survives_kill_9_of_its_server(store, jobs_url):
     server = Server(store.objects.root, "--jobs-url", jobs_url, worker="normal")
     with server, TopicClient(server.address) as client:

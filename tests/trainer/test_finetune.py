@@ -11,6 +11,7 @@ from topicserve_core.edits import Edits
 from topicserve_core.engine import Engine
 from topicserve_core.errors import InvalidInput, NotFound, NotReady
 from topicserve_core.store.prune import prune
+from topicserve_trainer.comparison import Answers, compare
 from topicserve_trainer.finetune import fine_tune
 from topicserve_trainer.settings import TrainSettings
 from topicserve_trainer.train import train
@@ -54,8 +55,10 @@ def test_it_learns_new_words_labels_and_authors(store):
 
 
 def test_a_label_like_a_known_one_gets_a_warning(store):
-    [warning] = tune(store, [Document("", "Curling stones slid.", ("sports",))]).warnings
-    assert "'sports' is a new label. Did you mean 'Sports'" in warning
+    texts = {"Curling stones slid.": "sports", "Bobsleighs sped.": "Sport"}
+    [warning] = tune(store, [Document("", text, (texts[text],)) for text in texts]).warnings
+    assert "'Sport' is a new label. Did you mean 'Sports'" in warning
+    assert labels(store, *texts) == ["Sports", "Sport"]
 
 
 def test_an_added_topic_takes_the_documents_of_its_keywords(store):
@@ -127,8 +130,6 @@ def test_a_worse_version_stays_a_candidate_and_says_why(store, sample):
 
 
 def test_without_labels_too_much_movement_is_worse(store, sample):
-    from topicserve_trainer.comparison import Answers, compare
-
     topics = store.manifest("plain").topics
     documents = [replace(document, labels=()) for document in sample[:100]]
 
@@ -139,7 +140,9 @@ def test_without_labels_too_much_movement_is_worse(store, sample):
 
     assert "11% of the held-out documents moved" in reason(11, set())
     assert not reason(10, set())
-    assert not reason(60, {topics[1].id})
+    assert not reason(50, {topics[1].id})
+    assert "took 51% of the held-out documents" in reason(51, {topics[1].id})
+    assert not reason(100, {topics[0].id, topics[1].id})
 
 
 def test_a_candidate_can_be_asked_for_and_built_on(store):

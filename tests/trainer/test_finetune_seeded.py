@@ -71,6 +71,12 @@ def test_one_request_adds_renames_merges_and_removes_topics(store):
     assert ids(store)["Trade"] == ids(store, "news@1")["Business"]
 
 
+def test_a_keyword_that_swallows_the_corpus_does_not_go_live(store):
+    result = tune(store, add_keywords=[("Travel", ["the", "and", "a"])])
+    assert (result.live, store.aliases("news").live) == (False, 1)
+    assert "keywords may be too common" in result.reason
+
+
 def test_a_topic_with_no_usable_keyword_is_refused_by_name(store):
     with pytest.raises(InvalidInput, match="any keyword of 'Brewing'"):
         tune(store, add_topics=[("Brewing", ["zymurgy"])])

@@ -18,7 +18,7 @@ _ACCURACY_FALL = 0.01
 _STANDARD_ERRORS = 2.0
 # Without, this share of documents may move between topics that the request did not touch.
 _MOVED_SHARE = 0.10
-# Either way, topics that the request adds by keywords may take this share.
+# Either way, the topics that the request gives keywords may take this share from the others.
 _TAKEN_SHARE = 0.50
 
 
@@ -81,10 +81,11 @@ def compare(
             f"did not touch; the limit is {_MOVED_SHARE:.0%}."
         )
 
-    if not reason and is_taken.mean() > _TAKEN_SHARE:
+    taken_share = np.mean(is_taken | (np.isin(new, [*edited]) & ~np.isin(old, [*edited])))
+    if not reason and taken_share > _TAKEN_SHARE:
         reason = (
-            f"The added topics took {is_taken.mean():.0%} of the held-out documents; the limit is "
-            f"{_TAKEN_SHARE:.0%}. Their keywords may be too common."
+            f"The edited topics took {taken_share:.0%} of the held-out documents from the others; "
+            f"the limit is {_TAKEN_SHARE:.0%}. Their keywords may be too common."
         )
 
     def scores(label_matrix: Floats) -> dict[str, float]:

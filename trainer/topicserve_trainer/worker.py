@@ -40,6 +40,8 @@ def run_worker(
         _lower_priority()
     # Read by torch and NumPy, which is why they are imported later.
     os.environ.setdefault("OMP_NUM_THREADS", str(max(usable_cores() - yielding, 1)))
+    # Threads that spin while they wait make a job many times slower on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     store = Store(location)
     store.objects.require_writable()
     runner = Runner(JobQueue(store, jobs_url))

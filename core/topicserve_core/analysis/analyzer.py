@@ -3,6 +3,7 @@
 import threading
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate, chain, pairwise, repeat
 from operator import add
 from pathlib import Path
@@ -121,7 +122,7 @@ class Analyzer:
         definition = _Definition.model_validate_json((folder / _DEFINITION_FILE).read_bytes())
         arrays = read_arrays(folder / _ARRAYS_FILE)
         return cls(
-            Tokenizer(definition.tokenizer),
+            _shared_tokenizer(definition.tokenizer.model_dump_json()),
             Vocabulary(
                 definition.words,
                 arrays["phrase_keys"],
@@ -131,6 +132,12 @@ class Analyzer:
             definition.common_chunks,
             WordSequences(arrays["common_word_ids"], arrays["common_word_offsets"]),
         )
+
+
+@lru_cache(maxsize=8)
+def _shared_tokenizer(rules: str) -> Tokenizer:
+    """Building one holds the GIL for tens of milliseconds, and a model's versions have the same."""
+    return Tokenizer(TokenizerRules.model_validate_json(rules))
 
 
 def _pack(chunks: list[str], ids: bytes, offsets: Iterable[int]) -> Iterable[tuple[str, bytes]]:

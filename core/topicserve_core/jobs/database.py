@@ -1,5 +1,6 @@
 """The job database: SQLite inside a folder store, or PostgreSQL."""
 
+import logging
 import threading
 import time
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ APPLICATION = "topicserve"
 APPLICATION_VERSION = "1"
 QUEUE = "fine_tune"
 WORKFLOW = "fine_tune"
+DBOS_LOG_LEVEL = "ERROR"
 
 _SQLITE_FILE = "jobs/jobs.sqlite"
 _SQLITE_LOCK_SECONDS = 30
@@ -71,6 +73,8 @@ class Database:
             pool_pre_ping=not self.file,
             connect_args={"timeout": _SQLITE_LOCK_SECONDS} if self.file else {},
         )
+        # It would log each migration, and warn at every poll while the database is down.
+        logging.getLogger("dbos").setLevel(DBOS_LOG_LEVEL)
         self.dbos = DBOSClient(
             system_database_engine=self.engine,
             serializer=DBOSPortableJSONSerializer(),  # The default is pickle.

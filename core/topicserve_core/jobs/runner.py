@@ -13,7 +13,14 @@ from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 from topicserve_core.corpus import Document
 from topicserve_core.edits import FineTuneResult
 from topicserve_core.errors import NotReady, TopicserveError, Unavailable
-from topicserve_core.jobs.database import APPLICATION, APPLICATION_VERSION, JOBS, QUEUE, WORKFLOW
+from topicserve_core.jobs.database import (
+    APPLICATION,
+    APPLICATION_VERSION,
+    DBOS_LOG_LEVEL,
+    JOBS,
+    QUEUE,
+    WORKFLOW,
+)
 from topicserve_core.jobs.presence import Presence, living_workers
 from topicserve_core.jobs.queue import JobQueue
 from topicserve_core.jobs.records import PUBLISHING, UNFINISHED, Job, JobRequest, State
@@ -100,7 +107,7 @@ class Runner:
             executor_id=self._presence.id,
             serializer=DBOSPortableJSONSerializer(),
             run_migrations=False,
-            log_level="ERROR",  # While the database is down, it would warn at every poll.
+            log_level=DBOS_LOG_LEVEL,
         )
         with database.reaching():
             database.dbos.register_queue(
