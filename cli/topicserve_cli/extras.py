@@ -7,8 +7,9 @@ from importlib.metadata import distribution, distributions
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-# Any other missing module belongs to the `cpu` and `gpu` extras.
 TRAIN_MODULES = {"torch", "onnx", "sklearn", "yaml"}
+# All else comes with `cpu` or `gpu`.
+_EXTRA_OF_MODULE = dict.fromkeys(TRAIN_MODULES, "train") | {"transformers": "label", "ray": "ray"}
 _EXTRA_OF_COMMAND = {"train": "train", "worker": "train", "report": "train", "label": "label"}
 
 
@@ -16,20 +17,21 @@ def advice_on_missing(module: str, command: str) -> str:
     module = module.partition(".")[0]
     # The two builds of onnxruntime overwrite each other.
     on_gpu = any(distributions(name="onnxruntime-gpu"))
-    extras = ["gpu" if on_gpu else "cpu"]
-    if module == "ray":
-        extras.append("ray")
-    elif command in _EXTRA_OF_COMMAND or module in TRAIN_MODULES:
-        extras.append(_EXTRA_OF_COMMAND.get(command, "train"))
-    source = _requirement(f"[{','.join(extras)}]")
-    install = [sys.executable, "-m", "pip", "install", *(source or [f".[{','.join(extras)}]"])]
-    undecided = not on_gpu and not any(distributions(name="onnxruntime"))
-    return (
-        f"This command needs {module}, which is not installed. "
-        f"{'Run' if source else 'In a clone of topicserve, run'}\n    {shlex.join(install)}"
-        + "\nwith gpu in place of cpu to serve on CUDA."
-        * undecided
-    )
+    wanted = [
+        "gpu" if on_gpu else "cpu",
+        _EXTRA_OF_COMMAND.get(command),
+        _EXTRA_OF_MODULE.get(module),
+    ]
+    if command == "label":
+        wanted = wanted[:2]  # It includes `train`.
+    extras = f"[{','.join(dict.fromkeys(filter(None, wanted)))}]"
+    source = _requirement(extras)
+    install = shlex.join([sys.executable, "-m", "pip", "install", *(source or [f".{extras}"])])
+    where = "Run" if source else "In a clone of topicserve, run"
+    advice = f"This command needs {module}, which is not installed. {where}\n    {install}"
+    if not on_gpu and not any(distributions(name="onnxruntime")):
+        advice += "\nwith gpu in place of cpu to serve on CUDA."
+    return advice
 
 
 def _requirement(extras: str) -> list[str]:
