@@ -52,8 +52,7 @@ def gather(
     """Of news, news@3 or news@candidate. It holds no document's text without `include_text`."""
     progress("Loading the model", 0.0)
     manifest = store.manifest(model)
-    bundle = store.bundle(manifest)
-    engine = Engine(manifest, bundle, device)
+    engine = Engine.open(store, manifest.reference, device)
     cause = f"{manifest.reference} keeps no documents."
     try:
         scored, held_out = choose_documents(store, manifest, slow=engine.is_slow)
@@ -78,10 +77,17 @@ def gather(
         alias={aliases.candidate: "candidate", aliases.live: "live"}.get(manifest.version, ""),
         scored_documents=len(scored),
         cards=cards,
-        map=topic_map(engine, cards, SharedSpace.read(bundle.path)),
+        map=topic_map(engine, cards, _shared_space(store, manifest)),
         labels=check_labels(predictions, held_out),
         authors=author_matrix(engine, cards),
         keywords=keyword_uptake(engine, sample),
         changes=changes,
         warnings=warnings,
     )
+
+
+def _shared_space(store: Store, manifest: Manifest) -> SharedSpace | None:
+    if manifest.settings["backbone"] not in ("etm", "ecrtm"):
+        return None  # Which saves fetching the bundle again.
+    bundle = store.bundle(manifest)
+    return SharedSpace.read(bundle.path)
