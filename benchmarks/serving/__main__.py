@@ -11,11 +11,11 @@ from pathlib import Path
 
 from benchmarks.harness import CORES, note
 from benchmarks.serving import peers
-from benchmarks.serving.parts import feed, loads, mixed, processes, startup, wide
+from benchmarks.serving.parts import feed, loads, mixed, overload, processes, startup, wide
 from benchmarks.serving.servers import LOAD_CORE
 from benchmarks.serving.workload import Corpus, Effort
 
-PARTS = ("loads", "mixed", "feed", "processes", "startup", "wide")
+PARTS = ("loads", "mixed", "overload", "feed", "processes", "startup", "wide")
 QUICK = Effort(1, 1, seconds=0.5, warm_up_texts=512, arrival_rate=100, most_texts=1_600)
 
 
@@ -31,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
         "--corpora",
         nargs="+",
         default=["arxiv", "agnews", "20ng"],
-        help="in TOPICSERVE_DATA; feed, processes and wide use only the first",
+        help="in TOPICSERVE_DATA; overload, feed, processes and wide use only the first",
     )
     others = list(peers.OTHERS)
     add("--peers", nargs="*", choices=others, default=others, help="give none for topicserve alone")
@@ -59,6 +59,7 @@ def main() -> None:
         steps: dict[str, list[Callable[[], None]]] = {
             "loads": [partial(loads.report, corpus, options.peers) for corpus in corpora],
             "mixed": [partial(mixed.report, corpora)],
+            "overload": [partial(overload.report, first)],
             "feed": [partial(feed.report, first)],
             "processes": [partial(processes.report, first)],
             "startup": [startup.report],
