@@ -128,6 +128,14 @@ def people(tmp_path_factory):
     return Corpus(tmp_path_factory.mktemp("people"), documents)
 
 
+def test_opening_an_index_copies_no_matrix(people):
+    matrices = [m for m in vars(people.index.tables).values() if isinstance(m, csr_array)]
+    arrays = [array for m in matrices for array in (m.data, m.indices, m.indptr)]
+    assert len(arrays) == 12
+    assert not any(array.flags.writeable for array in arrays)
+    assert all(m.indices.dtype == m.indptr.dtype == np.int32 for m in matrices)
+
+
 @pytest.mark.parametrize(
     ("query", "found"),
     [

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from topicserve_core.arrays import Array, Floats, Ints, Mask, Spill, read_arrays, write_arrays
+from topicserve_core.authors.vectors import matrix_over
 
 FILE_NAME = "authors.safetensors"
 _MATRIX_PARTS = ("data", "indices", "indptr")
@@ -79,8 +80,8 @@ class AuthorTables:
             if kind is Strings:
                 return Strings(arrays[f"{name}.data"], arrays[f"{name}.starts"])
             if kind is csr_array:
-                parts = tuple(arrays[f"{name}.{part}"] for part in _MATRIX_PARTS)
-                return csr_array(parts, shape=arrays[f"{name}.shape"].tolist())
+                data, indices, indptr = (arrays[f"{name}.{part}"] for part in _MATRIX_PARTS)
+                return matrix_over(data, indices, indptr, arrays[f"{name}.shape"].item(1))
             return arrays[name]
 
         return cls(**{field.name: value(field.name, field.type) for field in fields(cls)})

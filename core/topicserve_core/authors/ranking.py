@@ -14,7 +14,7 @@ from topicserve_core.arrays import Floats, Ints, Mask
 from topicserve_core.authors import habits
 from topicserve_core.authors.index import Writing
 from topicserve_core.authors.layout import AuthorTables
-from topicserve_core.authors.vectors import Terms, largest
+from topicserve_core.authors.vectors import Terms, largest, matrix_over
 
 _QUERY_TERMS = 512
 _NEIGHBOURS = 200
@@ -161,7 +161,8 @@ def works_of(tables: AuthorTables, authors: Ints) -> csr_array:
 def mean_topics(tables: AuthorTables, works: csr_array) -> Floats:
     """[authors, topics]: the mean over their documents, weighted by `works`."""
     sums: Floats = works @ tables.document_topics
-    return sums / sums.sum(axis=1, keepdims=True)
+    sums /= sums.sum(axis=1, keepdims=True)
+    return sums
 
 
 def _sum_over_documents(
@@ -175,8 +176,7 @@ def _sum_over_documents(
     starts = credit.indptr[: authors + 1]
     # Slicing the matrix would copy it.
     parts = np.ones(starts[-1], np.float32) if whole else credit.data[: starts[-1]]
-    first = csr_array((parts, credit.indices[: starts[-1]], starts), shape=(authors, len(values)))
-    sums: Floats = first @ values
+    sums: Floats = matrix_over(parts, credit.indices[: starts[-1]], starts, len(values)) @ values
     return sums
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from topicserve_core.arrays import Floats, Ints, Mask
+from topicserve_core.arrays import Array, Floats, Ints, Mask
 
 
 class Terms(NamedTuple):
@@ -19,7 +19,7 @@ class Terms(NamedTuple):
         return Terms(self.ids[best], self.weights[best])
 
 
-def largest(values: Floats, count: int) -> Ints:
+def largest(values: Floats | Ints, count: int) -> Ints:
     """The positions of the `count` largest values, largest first. Ties go to the earlier."""
     if not count or len(values) <= max(count, 256):
         return (-values).argsort(kind="stable")[:count]
@@ -29,6 +29,13 @@ def largest(values: Floats, count: int) -> Ints:
     (kept,) = (values >= np.partition(maxima, -count)[-count]).nonzero()
     best: Ints = kept[(-values[kept]).argsort(kind="stable")[:count]]
     return best
+
+
+def matrix_over(data: Array, indices: Ints, indptr: Ints, width: int) -> csr_array:
+    """A matrix on these very arrays. SciPy's constructor copies a small view of a large buffer."""
+    matrix = csr_array((len(indptr) - 1, width), dtype=data.dtype)
+    matrix.data, matrix.indices, matrix.indptr = data, indices, indptr
+    return matrix
 
 
 def sum_rows(
