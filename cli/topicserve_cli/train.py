@@ -1,5 +1,6 @@
 """topicserve train"""
 
+import os
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -103,6 +104,8 @@ def train(
     ray
         Analyse the text on the Ray cluster whose head is at this HOST:PORT, or auto.
     """
+    # Threads that spin while they wait make training many times slower on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     check_name(name)
     chosen = settings_of_flags(
         seeded=seeds is not None,

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import logit, softmax
 
 from topicserve_core.manifest import ModelInfo, Topic
 from topicserve_core.scoring import TopicScorer
@@ -34,3 +34,13 @@ def test_too_few_documents_leave_the_scores_as_they_are():
     info = calibrate(model(3), logits, np.eye(3, dtype=bool)[logits.argmax(axis=1)])
     assert not info.calibrated
     assert TopicScorer.of(info)(logits)[1] == pytest.approx(softmax(logits, axis=1))
+
+
+def test_a_hard_labels_threshold_serves_micro_f1():
+    """By its own F1, a label whose probability is never high would be given far too often."""
+    random = np.random.default_rng(0)
+    chances = np.column_stack([np.full(20_000, 0.99), random.uniform(0.02, 0.4, 20_000)])
+    truth = random.random(chances.shape) < chances
+    several = model(2).model_copy(update={"thresholds": (0.5, 0.5)})
+    scorer = TopicScorer.of(calibrate(several, logit(chances), truth))
+    assert scorer.selected(scorer(logit(chances))[1])[:, 1].mean() < 0.02

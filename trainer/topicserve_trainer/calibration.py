@@ -76,20 +76,23 @@ def _soft_targets(right: Mask) -> Floats:
 
 
 def _fit_thresholds(scores: Floats, truth: Mask) -> Floats:
-    """Each label's best for F1, drawn towards the best for all labels where it has few examples."""
+    """Each label's best for micro F1, drawn towards the best for all where it has few examples."""
     best = np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
     chosen = (best | (scores >= threshold) for threshold in _THRESHOLDS)
+    # Both are [thresholds, labels].
     hits, given = np.array([[(c & truth).sum(0), c.sum(0)] for c in chosen]).swapaxes(0, 1)
     examples = truth.sum(axis=0)
-    common = _peak(2 * hits.sum(1, keepdims=True) / (given + examples).sum(1, keepdims=True))
-    own = _peak(2 * hits / np.maximum(given + examples, 1))
+    micro_f1 = 2 * hits.sum(1, keepdims=True) / (given + examples).sum(1, keepdims=True)
+    # A label's part in micro F1. Its own F1 would have a hard label given at almost any score.
+    gains = (2 * hits - micro_f1.max() * given) / np.maximum(2 * examples, 1)
     trust = examples / (examples + _HALF_TRUST)
-    thresholds: Floats = expit(trust * logit(own) + (1 - trust) * logit(common)).round(3)
+    log_odds = trust * logit(_peak(gains)) + (1 - trust) * logit(_peak(micro_f1))
+    thresholds: Floats = expit(log_odds).round(3)
     return thresholds
 
 
-def _peak(f1: Floats) -> Floats:
-    """The middle of the thresholds that come close to the best. f1: [thresholds, columns]"""
-    close = f1 >= f1.max(axis=0) - 0.005
+def _peak(gains: Floats) -> Floats:
+    """The middle of the thresholds that come close to the best. gains: [thresholds, columns]"""
+    close = gains >= gains.max(axis=0) - 0.005
     middle: Floats = _THRESHOLDS @ close / close.sum(axis=0)
     return middle

@@ -16,6 +16,17 @@ def alignment_loss(label_logits: Tensor, labels: Tensor, margin: float) -> Tenso
     return -(targets * (label_logits - margin * labels).log_softmax(dim=1)).sum(dim=1)
 
 
+def one_against_rest_loss(label_logits: Tensor, labels: Tensor, margin: float) -> Tensor:
+    """Alignment where labels are not rivals: a squared hinge for each; 0 for a document with none.
+
+    A label that applies must reach `margin`, and one that does not must stay below 0.
+
+    label_logits, labels: [documents, groups]
+    """
+    shortfalls = torch.where(labels, margin - label_logits, label_logits).relu()
+    return shortfalls.square().sum(dim=1) / margin * labels.any(dim=1)
+
+
 def dirichlet_kl(concentration: Tensor, prior: float, allowed: Tensor) -> Tensor:
     """KL from the posterior to the expert-aligned prior (FANToM, eq. 2), over the allowed topics.
 

@@ -13,13 +13,20 @@ from topicserve_trainer.batches import Batch
 from topicserve_trainer.dataset import Dataset
 from topicserve_trainer.encoder import TermEncoder, TermTable
 from topicserve_trainer.fantom.layers import LabelThenTopic, LogSoftplus
-from topicserve_trainer.fantom.losses import alignment_loss, dirichlet_kl, sample_topic_weights
+from topicserve_trainer.fantom.losses import (
+    alignment_loss,
+    dirichlet_kl,
+    one_against_rest_loss,
+    sample_topic_weights,
+)
 from topicserve_trainer.fantom.recipes import RECIPES
 from topicserve_trainer.fantom.start import guess_topics, topic_log_probs
 from topicserve_trainer.fantom.teacher import Teacher
 from topicserve_trainer.model import Axes, Schedule, TopicModel
 from topicserve_trainer.settings import TrainSettings
 from topicserve_trainer.terms import TermSettings
+
+_HINGE_MARGIN = 8.0
 
 
 class Fantom(TopicModel):
@@ -32,6 +39,7 @@ class Fantom(TopicModel):
         super().__init__(dataset, settings)
         self.recipe = RECIPES[settings.preset]
         self.is_paper = settings.preset == "paper"
+        self.one_against_rest = dataset.multi_label and not self.is_paper
         groups = topic_groups(dataset.topics)
         self.register_buffer("membership", torch.eye(groups.max() + 1)[groups], persistent=False)
         self.encoder = self.build_encoder(dataset)
@@ -132,7 +140,7 @@ class Fantom(TopicModel):
             table_learning_rate=6.0,
             # In a large corpus, a rare term has less to add and more noise to fit.
             table_damping=2.0 if warm else max(batch_size / 85, 2.0),
-            term_dropout=0.3,
+            term_dropout=0.1 if self.one_against_rest else 0.3,
             labelled_share=0.3,
             # The rates fall to nothing, so the last step is the best unless the user asks for more.
             patience=4 if self.settings.epochs and not warm else None,
@@ -156,10 +164,15 @@ class Fantom(TopicModel):
             scale = 2 / (lengths + lengths.mean())
         weights = sample_topic_weights(concentration, allowed, sample=self.training)
         group_logits = self._group_log_probs(logits)
+        if self.one_against_rest:
+            unnormalised = group_logits + logits.logsumexp(dim=1, keepdim=True)
+            alignment = one_against_rest_loss(unnormalised, labels, _HINGE_MARGIN)
+        else:
+            alignment = alignment_loss(group_logits, labels, recipe.margin)
         losses = {
             "words": scale * self.words(weights, self.word_logits(), counts),
             "kl": scale * recipe.kl_weight * dirichlet_kl(concentration, recipe.prior, allowed),
-            "labels": recipe.alignment_weight * alignment_loss(group_logits, labels, recipe.margin),
+            "labels": recipe.alignment_weight * alignment,
             **self.backbone_losses(batch, logits),
         }
         if self.authors:
