@@ -6,7 +6,7 @@ from topicserve.v1 import topics_pb2 as pb
 from topicserve_core.engine import Options, Result, Status
 from topicserve_core.errors import InvalidInput
 from topicserve_server.registry import Registry
-from topicserve_server.requests import check_texts, count_or
+from topicserve_server.requests import check_count, check_texts, count_or
 from topicserve_server.scheduler import Scheduler
 
 _TOP_K = 3
@@ -23,7 +23,9 @@ class InferenceService:
         self._scheduler = scheduler
 
     async def InferTopics(self, request: pb.InferTopicsRequest) -> pb.InferTopicsResponse:
-        documents = list(request.documents)
+        listed = request.documents
+        check_count(len(listed), "documents")  # Millions would take seconds to unpack.
+        documents = list(listed)
         texts = [document.text for document in documents]
         check_texts(texts, "documents", ".text")
         options = _options(request)

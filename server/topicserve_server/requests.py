@@ -26,13 +26,16 @@ def count_or(value: int, default: int, field: str) -> int:
     return value or default
 
 
+def check_count(count: int, field: str) -> None:
+    if not 1 <= count <= MAX_DOCUMENTS:
+        raise InvalidInput(
+            f"The request has {count:,} {field}. Send from 1 to {MAX_DOCUMENTS:,}.", field=field
+        )
+
+
 def check_texts(texts: Sequence[str], field: str, suffix: str = "") -> None:
     """`suffix` is the path to the text within an item, such as ".text"."""
-    if not 1 <= len(texts) <= MAX_DOCUMENTS:
-        raise InvalidInput(
-            f"The request has {len(texts):,} {field}. Send from 1 to {MAX_DOCUMENTS:,}.",
-            field=field,
-        )
+    check_count(len(texts), field)
     if (longest := max(map(len, texts))) > MAX_TEXT_LENGTH:
         place = f"{field}[{[len(text) for text in texts].index(longest)}]{suffix}"
         raise InvalidInput(

@@ -32,7 +32,8 @@ def plain_words(text, language="en"):
     """The definition: spaCy's own pipeline on each normalised chunk, cut every 64 characters."""
     words = []
     for chunk in text.split():
-        chunk = unicodedata.normalize("NFKC", chunk).replace("’", "'")
+        parts = re.findall(".{1,1024}", chunk)
+        chunk = "".join(unicodedata.normalize("NFKC", part) for part in parts).replace("’", "'")
         for part in "".join(c for c in chunk if c not in "\u00ad\u200b\u2060\ufeff").split():
             for start in range(0, len(part), 64):
                 words += [t.lower_ for t in blank(language).tokenizer(part[start : start + 64])]
@@ -110,6 +111,12 @@ def test_spacy_never_sees_more_of_a_chunk_than_it_can_split_quickly(unit):
     assert words == [
         w for i in range(0, len(text), 64) for w in tokenizer().words(text[i : i + 64])
     ]
+
+
+def test_a_long_run_of_combining_marks_is_normalised_in_parts():
+    """Putting the whole run in order would take minutes for a megabyte."""
+    text = "".join(tokenizer().words("\u0301\u0316" * 1_024))
+    assert text == ("\u0316" * 512 + "\u0301" * 512) * 2
 
 
 @pytest.mark.slow

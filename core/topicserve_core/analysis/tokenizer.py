@@ -17,7 +17,10 @@ from topicserve_core.analysis.rules import HOOKS, TokenizerRules
 
 # Marks that cannot be seen are dropped, and typographic apostrophes made plain.
 _PLAIN = str.maketrans({"’": "'"} | dict.fromkeys("\u00ad\u200b\u2060\ufeff"))
-_PIECES_PER_CALL = 2_000
+# spaCy holds the GIL for a whole call, and a piece of punctuation takes over half a millisecond.
+_PIECES_PER_CALL = 100
+# Normalising takes quadratic time in a run of combining marks.
+_NORMALISED_AT_ONCE = 1_024
 _LETTERS_OR_MARK = re.compile("[a-z]+|.").findall
 
 
@@ -98,6 +101,8 @@ class Tokenizer:
 
 
 def _normalise(chunk: str) -> str:
+    if len(chunk) > (size := _NORMALISED_AT_ONCE):
+        return "".join([_normalise(chunk[i : i + size]) for i in range(0, len(chunk), size)])
     return unicodedata.normalize("NFKC", chunk).translate(_PLAIN)
 
 
