@@ -9,6 +9,7 @@ import asyncio
 import time
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from topicserve_core.engine import Options, Result, Scores
@@ -17,8 +18,10 @@ from topicserve_server import metrics
 from topicserve_server.calls import seconds_left
 from topicserve_server.registry import Served
 
-# Costs are in characters. Each document costs a little, however short it is.
-_DOCUMENT_COST = 150
+# Costs are in characters. Beyond its text, a document costs a little, and so does its answer.
+_DOCUMENT_COST = 90
+_LISTED_TOPIC_COST = 20
+_EXPLANATION_COST = 1_500
 _TURN_TAKERS = 8
 # The share of its time that a call may be expected to spend waiting. The rest is for error.
 _DEADLINE_SHARE = 0.5
@@ -36,6 +39,7 @@ class _Call:
     deliver: Deliver
     done: asyncio.Future[None]
     arrived: float
+    document_cost: int
     # The cost of the texts that are still to be taken into batches, and how many have been.
     cost: int
     taken: int = 0
@@ -66,26 +70,29 @@ class Batcher:
         self._batch_cost = batch_cost
         self._max_wait = max_wait
         self._gather = gather
-        self._in_thread = in_thread
+        # Not the loop's own threads, which may all be waiting for an unreachable store.
+        self._thread = ThreadPoolExecutor(1, "batches") if in_thread else None
         self._small, self._large = _Queue(), _Queue()
         self._last = self._large
         self._running: asyncio.Task[None] | None = None
         self._recent_seconds, self._recent_cost = 0.0, 1.0
 
     def queued_documents(self) -> int:
-        return sum(len(call.texts) - call.taken for call in (*self._small, *self._large))
+        calls = (*self._small, *self._large)
+        return sum(len(call.texts) - call.taken for call in calls if not call.done.done())
 
     async def infer(
         self, served: Served, texts: list[str], options: Options, deliver: Deliver
     ) -> None:
         """Pass the results to `deliver`, in order, a batch at a time."""
-        cost = _cost(texts)
+        each = _document_cost(served, options)
+        cost = sum(map(len, texts)) + each * len(texts)
         queue = self._small if cost <= self._batch_cost // 2 else self._large
         if queue.cost > self._batch_cost:
             self._admit(queue.cost)
         loop = asyncio.get_running_loop()
         now = time.perf_counter()
-        call = _Call(served, texts, options, deliver, loop.create_future(), now, cost)
+        call = _Call(served, texts, options, deliver, loop.create_future(), now, each, cost)
         queue.append(call)
         queue.cost += cost
         if not self._running:
@@ -105,20 +112,19 @@ class Batcher:
     async def _run(self) -> None:
         try:
             while self._small or self._large:
-                began, cost = time.perf_counter(), 0
+                began = time.perf_counter()
                 await self._gather(bool(self._large))
-                for (served, options), parts in self._take().items():
-                    texts = [text for _, part in parts for text in part]
-                    cost += _cost(texts)
-                    await self._answer(served, options, texts, parts)
+                groups, cost = self._take()
+                for (served, options), parts in groups.items():
+                    await self._answer(served, options, parts)
                 # Gathering counts, so that an overload's own cost is allowed for.
                 self._recent_seconds += time.perf_counter() - began - self._recent_seconds / _MEMORY
                 self._recent_cost += cost + 1 - self._recent_cost / _MEMORY
         finally:
             self._running = None
 
-    def _take(self) -> dict[tuple[Served, Options], _Parts]:
-        """From the two queues by turns, so that neither can starve the other."""
+    def _take(self) -> tuple[dict[tuple[Served, Options], _Parts], int]:
+        """A batch and its cost, from the two queues by turns, so that neither can starve."""
         small_turn = self._small and not (self._large and self._last is self._small)
         queue = self._last = self._small if small_turn else self._large
         groups: dict[tuple[Served, Options], _Parts] = defaultdict(list)
@@ -130,21 +136,21 @@ class Batcher:
             if not start:
                 metrics.QUEUE_TIME.observe(now - call.arrived)
             while call.taken < len(texts) and budget > 0:
-                budget -= len(texts[call.taken]) + _DOCUMENT_COST
+                budget -= len(texts[call.taken]) + call.document_cost
                 call.taken += 1
             call.cost -= before - budget
             queue.cost -= before - budget
             groups[call.served, call.options].append((call, texts[start : call.taken]))
             if call.cost:
                 queue.insert(0 if small_turn else _TURN_TAKERS, call)
-        return groups
+        return groups, self._batch_cost - budget
 
-    async def _answer(
-        self, served: Served, options: Options, texts: list[str], parts: _Parts
-    ) -> None:
+    async def _answer(self, served: Served, options: Options, parts: _Parts) -> None:
+        texts = [text for _, part in parts for text in part]
         try:
-            if self._in_thread:
-                scores, results = await asyncio.to_thread(_infer, served, texts, options)
+            if self._thread:
+                work = self._thread.submit(_infer, served, texts, options)
+                scores, results = await asyncio.wrap_future(work)
             else:
                 scores, results = _infer(served, texts, options)
             served.health.observe(scores, results)
@@ -161,8 +167,10 @@ class Batcher:
                     call.done.set_exception(error)
 
 
-def _cost(texts: list[str]) -> int:
-    return sum(map(len, texts)) + _DOCUMENT_COST * len(texts)
+def _document_cost(served: Served, options: Options) -> int:
+    topics = len(served.manifest.topics)
+    listed = min(options.top_k or topics, topics)
+    return _DOCUMENT_COST + _LISTED_TOPIC_COST * listed + _EXPLANATION_COST * options.explain
 
 
 def _infer(served: Served, texts: list[str], options: Options) -> tuple[Scores, list[Result]]:

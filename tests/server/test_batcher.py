@@ -1,4 +1,6 @@
 import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -18,9 +20,9 @@ def start(trained_store):
     manifest = store.manifest("news")
     served = Served(manifest, Engine.open(store, "news"), ModelHealth(manifest))
 
-    def start(batcher, texts):
+    def start(batcher, texts, deliver=None, **options):
         results = []
-        call = batcher.infer(served, texts, Options(), results.extend)
+        call = batcher.infer(served, texts, Options(**options), deliver or results.extend)
         return asyncio.ensure_future(call), results
 
     return start
@@ -57,9 +59,46 @@ def test_a_full_queue_sheds_large_calls_and_a_cancelled_one_makes_room(start):
             await start(batcher, LARGE)[0]
         large.cancel()
         await asyncio.wait([large])
+        assert batcher.queued_documents() == 0
         answered = len(results)
         await start(batcher, LARGE[:200])[0]
         assert len(results) == answered < 2_000
         assert batcher.queued_documents() == 0
+
+    asyncio.run(run())
+
+
+def test_a_cancelled_call_is_not_counted_while_it_waits_for_its_turn(start):
+    async def run():
+        batcher = new_batcher()
+        calls = [start(batcher, LARGE) for _ in range(8)]
+        first, results = calls[0]
+        while not results:
+            await asyncio.sleep(0)
+        first.cancel()
+        await asyncio.wait([first])
+        assert batcher.queued_documents() == sum(2_000 - len(done) for _, done in calls[1:])
+
+    asyncio.run(run())
+
+
+def test_costly_answers_make_smaller_batches(start):
+    async def largest(**options):
+        batches = []
+        await start(new_batcher(), ["hockey"] * 400, batches.append, **options)[0]
+        return max(map(len, batches))
+
+    usual, every_topic = asyncio.run(largest()), asyncio.run(largest(top_k=None))
+    assert usual > every_topic > 5 * asyncio.run(largest(explain=True))
+
+
+def test_batches_run_while_the_loops_threads_wait_for_the_store(start):
+    async def run():
+        loop, store = asyncio.get_running_loop(), threading.Event()
+        loop.set_default_executor(ThreadPoolExecutor(1))
+        waiting = loop.run_in_executor(None, store.wait, 20)
+        await start(new_batcher(in_thread=True), ["hockey"])[0]
+        store.set()
+        assert await waiting
 
     asyncio.run(run())
