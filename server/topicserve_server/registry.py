@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from topicserve_core.engine import Engine
-from topicserve_core.errors import NotReady, TopicserveError
+from topicserve_core.errors import InvalidInput, NotFound, NotReady, Unavailable
 from topicserve_core.manifest import Manifest
 from topicserve_core.runtime import Device
 from topicserve_core.store.references import Reference
@@ -46,6 +46,8 @@ class Registry:
         # By "news@3", least recently used first.
         self._spare: dict[str, Served] = {}
         self._failures: dict[str, tuple[float, str]] = {}
+        # The models whose live version could not be loaded when last tried.
+        self._behind: set[str] = set()
         self._refreshing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._loading: dict[str, asyncio.Task[Served]] = {}
 
@@ -101,8 +103,15 @@ class Registry:
         for name in await asyncio.to_thread(self.store.objects.folders, "models"):
             try:
                 await self.refresh(name)
-            except TopicserveError:
-                continue  # Not yet released; or it failed to load, which has been logged.
+                self._behind.discard(name)
+            except (InvalidInput, NotFound):
+                continue  # The folder is no model, or not yet.
+            except (NotReady, Unavailable) as error:
+                if isinstance(error, Unavailable):  # Such as a file that this user may not read.
+                    LOAD_FAILURES.labels(name).inc()
+                if name not in self._behind:
+                    _log.warning("Cannot serve the live version of %s. %s", name, error)
+                self._behind.add(name)
         for manifest in [served.manifest for served in self._spare.values()]:
             if manifest.version not in await asyncio.to_thread(self.store.versions, manifest.model):
                 self._spare.pop(manifest.reference, None)  # It was pruned.

@@ -49,7 +49,8 @@ class Store:
 
     def existing_aliases(self, name: str) -> Aliases:
         if (aliases := self.aliases(name)).live is None:
-            names = self.names()
+            # Not `names()`: it reads every model's aliases, and fails if any are damaged.
+            names = [n for n in self.objects.folders("models") if is_name(n) and n != name]
             raise NotFound(
                 f"There is no model {quoted(name)}." + ("" if names else " The store is empty."),
                 field="model",
