@@ -28,7 +28,7 @@ _SERVICE_CONFIG = {
                 "initialBackoff": "0.1s",
                 "backoffMultiplier": 3,
                 "maxBackoff": "3s",
-                # A server that is stopping cancels the calls that it has not begun.
+                # gRPC cancels calls that a stopping or swamped server has not begun.
                 "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"],
             },
         },
@@ -53,6 +53,9 @@ _OPTIONS = [
     # By default the pause between attempts to connect grows to two minutes.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # Servers allow a ping every five minutes. Setting it also makes Linux drop a connection whose
+    # data goes unacknowledged for 20 seconds, not 15 minutes, as when a replica's machine is lost.
+    ("grpc.keepalive_time_ms", 360_000),
 ]
 
 
@@ -111,6 +114,8 @@ def explain(
             f"Could not reach a server at {target}. Check the address, that `topicserve serve` is "
             f"running, and that both ends use TLS or neither ({probed.details()})."
         )
+    elif error.message.upper() == "CANCELLED":  # By the server. Closing a client says otherwise.
+        error = errors.UnavailableError(f"{target} is overloaded or stopping. Retry shortly.")
     elif isinstance(error, errors.DeadlineExceededError):
         error.message = f"{target} did not answer {call.method} in time. Try a longer timeout."
     if call.amend:

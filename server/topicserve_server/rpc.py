@@ -47,9 +47,8 @@ def _add(
         name: _handler(service.methods_by_name[name], handle, calls)
         for name, handle in handlers.items()
     }
-    server.add_generic_rpc_handlers(
-        [grpc.method_handlers_generic_handler(service.full_name, wrapped)]
-    )
+    # Unlike generic handlers, each has its own backlog in gRPC, so a flood of one spares the rest.
+    server.add_registered_method_handlers(service.full_name, wrapped)
 
 
 def _handler(

@@ -63,6 +63,17 @@ def test_retries_come_to_an_end(sdk, relay):
     assert len(relay.calls) == 5
 
 
+def test_a_call_that_grpc_keeps_turning_away_is_unavailable(sdk, relay):
+    def refuse(method, context):
+        context.set_trailing_metadata([("grpc-retry-pushback-ms", "1")])
+        context.abort(grpc.StatusCode.CANCELLED, "CANCELLED")
+
+    relay.before = refuse
+    with pytest.raises(UnavailableError, match="overloaded or stopping"):
+        sdk.get_model("news")
+    assert len(relay.calls) == 5
+
+
 @pytest.mark.parametrize("method", ["promote", "rollback"])
 def test_moving_an_alias_is_never_repeated(sdk, relay, new_model, method):
     relay.before = shed(1)
