@@ -63,6 +63,7 @@ def open_session(model: Path, device: Device) -> onnxruntime.InferenceSession:
     session = onnxruntime.InferenceSession(
         model, options, providers=[(_CUDA, {"use_tf32": 0})], enable_fallback=False
     )
+    session.disable_fallback()  # onnxruntime 1.22 ignores the keyword.
     if _CUDA not in session.get_providers():
         raise NotReady("onnxruntime could not load its CUDA provider. It needs CUDA 13 and cuDNN.")
     return session
