@@ -86,7 +86,7 @@ def _on_ray(
     parts = iter(parts)
     try:
         while items := [{"part": pickle.dumps(part)} for part in islice(parts, _round_size())]:
-            dataset = ray.data.from_items(items, override_num_blocks=len(items))
+            dataset: Any = ray.data.from_items(items, override_num_blocks=len(items))
             del items
             results = dataset.map_batches(
                 _run, fn_args=job, batch_size=None, batch_format="pyarrow", max_retries=_RETRIES

@@ -41,6 +41,12 @@ class Mapper(Protocol):
     ) -> Iterator[_Result]: ...
 
 
+def in_this_thread(
+    function: Callable[[_Part], _Result], parts: Iterable[_Part], *, in_numpy: bool = False
+) -> Iterator[_Result]:
+    return map(function, parts)
+
+
 def on_all_cores(
     function: Callable[[_Part], _Result], parts: Iterable[_Part], *, in_numpy: bool = False
 ) -> Iterator[_Result]:

@@ -49,7 +49,7 @@ class Siblings:
 
     def all_reached(self, stage: Stage) -> bool:
         """Whether all have got this far at some time, even if one has died since."""
-        return self._started.value or min(self._stages) >= stage
+        return bool(self._started.value or min(self._stages) >= stage)
 
     async def start_together(self) -> None:
         """Or the first to listen would get every waiting connection, and keep it."""

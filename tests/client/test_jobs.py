@@ -77,7 +77,7 @@ def test_a_request_id_stands_for_one_request(sdk):
 
 def test_a_wait_that_times_out_leaves_the_job_alone(sdk, caplog):
     job = sdk.fine_tune("news", **EDIT)
-    with pytest.raises(DeadlineExceededError, match="still queued.*no worker"):
+    with pytest.raises(DeadlineExceededError, match=r"still queued.*no worker"):
         job.wait(timeout=0.2)
     assert caplog.text.count("waiting for a worker") == 1
     assert job.refresh().state is JobState.QUEUED

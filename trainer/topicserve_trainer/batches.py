@@ -50,7 +50,7 @@ class SparseRows:
     def transposed(self) -> tuple[Tensor, Self]:
         """The columns that have entries, and those columns as rows."""
         columns, order = self.columns.sort(stable=True)
-        used, sizes = columns.unique_consecutive(return_counts=True)  # type: ignore[no-untyped-call]
+        used, sizes = columns.unique_consecutive(return_counts=True)
         values, rows = self.values.index_select(0, order), self.rows.index_select(0, order)
         return used.long(), self._of(values, rows.int(), _offsets(sizes))
 

@@ -72,7 +72,8 @@ def _fit_curve(topics: Sequence[Topic], logits: Floats, truth: Mask) -> Floats:
 
 def _soft_targets(right: Mask) -> Floats:
     """Platt's targets: a few documents, all right, are no proof of certainty."""
-    return np.where(right, (right.sum() + 1) / (right.sum() + 2), 1 / ((~right).sum() + 2))
+    hits, misses = int(right.sum()), int((~right).sum())
+    return np.where(right, (hits + 1) / (hits + 2), 1 / (misses + 2))
 
 
 def _fit_thresholds(scores: Floats, truth: Mask) -> Floats:

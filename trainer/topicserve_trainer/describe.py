@@ -57,7 +57,7 @@ def _cohesion(holders: csr_array) -> Floats:
     alone = (holders.sum(axis=1) + 0.1) / total
     together = ((holders @ holders[:_BEST_WORDS].T).toarray() + 0.1) / total
     npmi = np.log(together / np.outer(alone, alone[:_BEST_WORDS])) / -np.log(together)
-    others = ~np.eye(*npmi.shape, dtype=bool)
+    others = np.eye(npmi.shape[0], npmi.shape[1]) == 0
     cohesion: Floats = (npmi * others).sum(axis=1) / np.maximum(others.sum(axis=1), 1)
     return cohesion
 

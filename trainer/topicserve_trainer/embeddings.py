@@ -42,7 +42,7 @@ def embed_documents(features: csr_array, embeddings: Floats) -> Floats:
 
 def unit_rows(vectors: Floats) -> Floats:
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
-    return (vectors / np.maximum(lengths, 1e-12)).astype(np.float32, copy=False)
+    return np.asarray(vectors / np.maximum(lengths, 1e-12), np.float32)
 
 
 def _principal_axes(tall: Floats) -> tuple[Floats, Floats]:

@@ -140,7 +140,7 @@ def guide(
     claimed[corrected] = merged[corrected] = False
     is_claimed = np.asarray(claimed.any(axis=1))
     # A document that already has the label needs no example, and would only tilt the rest.
-    rows = np.flatnonzero(is_training & (claimed & ~allowed).any(axis=1))
+    rows: Ints = np.flatnonzero(is_training & (claimed & ~allowed).any(axis=1))
     groups.append(_Examples(inputs(rows), claimed[rows]))
     rows = np.intersect1d(np.array(hints.fresh, int), corrected)
     groups.append(_Examples(inputs(rows), allowed[rows]))

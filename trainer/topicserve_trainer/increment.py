@@ -12,6 +12,7 @@ import numpy as np
 from topicserve_core.analysis.analyzer import Analyzer
 from topicserve_core.analysis.vocabulary import Vocabulary, phrase_key, split_phrase_key
 from topicserve_core.arrays import Array, Ints
+from topicserve_core.parallel import in_this_thread
 from topicserve_core.store.segments import StoredDocument
 from topicserve_trainer.progress import silent
 from topicserve_trainer.term_file import TermFile, count_terms
@@ -49,7 +50,7 @@ class Increment:
 
     def _tokenized(self, rows: Ints) -> TokenizedCorpus:
         documents = Selection(self._documents, rows)
-        return tokenize(documents, self._tokenizer, self._chunks, (), map, silent)
+        return tokenize(documents, self._tokenizer, self._chunks, (), in_this_thread, silent)
 
     def _extended(self, old: Vocabulary) -> Vocabulary:
         firsts, lasts = split_phrase_key(old.phrase_keys)

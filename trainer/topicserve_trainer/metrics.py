@@ -15,7 +15,8 @@ def is_right(scores: Floats, truth: Mask) -> Mask:
 
 def confidence_bins(confidence: Floats) -> Ints:
     """Which of 15 bins of equal width each falls in."""
-    return np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
+    bins: Ints = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
+    return bins
 
 
 def calibration_error(confidence: Floats, right: Mask) -> float:

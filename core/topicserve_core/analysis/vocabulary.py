@@ -126,7 +126,7 @@ class Vocabulary:
         """The id of the term made of these words, or UNKNOWN."""
         ids = np.array([self.word_ids.get(word, UNKNOWN) for word in words], dtype=np.int64)
         levels = list(self.terms_by_length(WordSequences(ids, np.array([0, len(ids)]))))
-        whole = levels[len(ids) - 1][1] if len(levels) >= len(ids) else ()
+        whole = levels[len(ids) - 1][1] if len(levels) >= len(ids) else ids[:0]
         return int(whole[0]) if len(whole) else UNKNOWN
 
     def counts(self, sequences: WordSequences) -> Features:

@@ -108,7 +108,7 @@ def _open(path: Path, name: str, encoding: str) -> Iterator[Any]:
     try:
         with ExitStack() as stack:
             target = sys.stdin.fileno() if path == STANDARD_INPUT else path
-            file = stack.enter_context(open(target, "rb", 2**16, closefd=target is path))
+            file: Any = stack.enter_context(open(target, "rb", 2**16, closefd=target is path))
             yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
     except UnicodeError:
         raise InvalidInput(

@@ -48,7 +48,7 @@ def author_splitter(column: str, cells: Collection[str]) -> Callable[[str], list
     )
 
     def split(cell: str) -> list[str]:
-        names = []
+        names: list[str] = []
         for parts in _stretches(cell):
             style = _plain_style(parts)
             if style == "inverted" and one_word_names and all(map(_is_one_word, parts)):

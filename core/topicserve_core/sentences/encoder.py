@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -29,7 +30,8 @@ class SentenceEncoder:
     def __init__(self, folder: Path, device: Device) -> None:
         self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
         self._tokenizer.encode_special_tokens = True  # "[SEP]" in a document is only text.
-        self._most_pieces: int = self._tokenizer.truncation["max_length"]
+        truncation: Any = self._tokenizer.truncation
+        self._most_pieces: int = truncation["max_length"]
         self._session = open_session(folder / MODEL_FILE, device)
         self._device = device
         self._files = [folder / MODEL_FILE, folder / TOKENIZER_FILE]

@@ -167,9 +167,9 @@ class Objects:
         digest = hashlib.sha256()
         try:
             with self._reaching(missing_ok=True):
-                for chunk in map(memoryview, self._store.get(files.keys[name])):
+                for chunk in self._store.get(files.keys[name]):
                     digest.update(chunk)
-                    yield chunk
+                    yield memoryview(chunk)
         except FileNotFoundError:
             raise NotReady(f"{owner} is damaged: {name} is missing.") from None
         if digest.hexdigest() != files.checksums[name]:

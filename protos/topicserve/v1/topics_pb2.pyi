@@ -463,7 +463,7 @@ class SimilarAuthorsRequest(google.protobuf.message.Message):
     author: builtins.str
     """A name or id. This author is left out of the matches."""
     topic: builtins.str
-    """A topic's name or id."""
+    """A topic's name or id, or a label."""
     top_k: builtins.int
     """The default is 10, and the most is 10,000."""
     min_documents: builtins.int
@@ -477,7 +477,9 @@ class SimilarAuthorsRequest(google.protobuf.message.Message):
 
     @property
     def exclude(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Leave these authors out. A name that the model does not know is not an error."""
+        """Leave these authors out, and those whose names differ only in accents, punctuation or a
+        "Last, First" order. A name that the model does not know is not an error.
+        """
 
     @property
     def exclude_coauthors_of(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:

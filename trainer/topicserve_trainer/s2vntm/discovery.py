@@ -80,7 +80,7 @@ class SeedMap:
         searched = slice(None, None, len(documents) // _SEARCHED_DOCUMENTS + 1)
         shares = np.zeros_like(supervision.first_guess)
         unseeded, labelled = np.flatnonzero(~supervision.guided), supervision.labels.any(axis=1)
-        for topic in unseeded:
+        for topic in unseeded.tolist():
             starts = self._earlier_centre(topic)
             if starts is None:
                 poorly_covered = np.argsort(bar)[: len(bar) // 4 + 1]

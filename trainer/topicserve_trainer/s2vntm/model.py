@@ -120,9 +120,9 @@ class S2vntm(TopicModel):
         start = seeded_start(dataset, self.terms, supervision, missed, self.settings.without)
         self.targets, self._logits_of = torch.as_tensor(start.logits), start.logits_of
         # A fine-tune starts afresh from its keywords, and keeps what training had added.
-        table.weight -= self.start_table
+        table.weight.sub_(self.start_table)
         self.start_table = torch.as_tensor(start.table / _LOGIT_SCALE)
-        table.weight += self.start_table
+        table.weight.add_(self.start_table)
         shares = self.targets[supervision.rows].softmax(dim=1).numpy().T
         self.words.start_from(torch.as_tensor(shares @ dataset.counts[supervision.rows]))
         authors = shares @ dataset.authors[supervision.rows]

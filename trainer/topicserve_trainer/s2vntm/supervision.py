@@ -44,8 +44,8 @@ class Supervision:
             keys -= (dataset.labels[rows].sum(axis=1) > 0) + np.isin(rows, dataset.corrections) * 1
             rows = np.sort(rows[np.argsort(keys)[:_MOST_DOCUMENTS]])
         labels = dataset.label_topics()[rows]
-        labelled = labels.any(axis=1)
-        cues = _cues(dataset, terms, labels.any(axis=0))
+        labelled = np.asarray(labels.any(axis=1))
+        cues = _cues(dataset, terms, np.asarray(labels.any(axis=0)))
         cue_terms, cue_topics = np.array(cues, int).reshape(-1, 2).T
         guided = labels.any(axis=0)
         guided[cue_topics] = True
