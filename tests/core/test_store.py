@@ -78,7 +78,8 @@ def test_a_publish_that_fails_leaves_no_version(store, tmp_path):
 def test_a_bundle_holds_nothing_pickled(store):
     manifest = store.manifest("news")
     names = [*manifest.bundle.checksums, *manifest.checkpoint.checksums]
-    assert {name.rpartition(".")[2] for name in names} == {"json", "onnx", "safetensors"}
+    kinds = {name.partition(".")[2] for name in names}
+    assert kinds == {"json", "onnx", "onnx.data", "safetensors"}
 
 
 def test_a_damaged_or_newer_version_is_refused_by_name(store):
