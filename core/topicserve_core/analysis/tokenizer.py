@@ -18,7 +18,7 @@ from topicserve_core.analysis.rules import HOOKS, TokenizerRules
 # Marks that cannot be seen are dropped, and typographic apostrophes made plain.
 _PLAIN = str.maketrans({"’": "'"} | dict.fromkeys("\u00ad\u200b\u2060\ufeff"))
 # spaCy holds the GIL for a whole call, and a piece of punctuation takes over half a millisecond.
-_PIECES_PER_CALL = 100
+_PIECES_PER_CALL = 256
 # Normalising takes quadratic time in a run of combining marks.
 _NORMALISED_AT_ONCE = 1_024
 _LETTERS_OR_MARK = re.compile("[a-z]+|.").findall
