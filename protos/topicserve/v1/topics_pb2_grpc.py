@@ -50,6 +50,7 @@ class TopicServiceStub(object):
     model without authors, or a version that does not load.
     UNAVAILABLE          The server is overloaded (the reason is OVERLOADED) or stopping, or its
     store is unreachable. Retry.
+    CANCELLED            From gRPC itself: a swamped or stopping server never began the call. Retry.
     UNAUTHENTICATED      The server needs the metadata "authorization: Bearer TOKEN".
     PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion and RollbackModel need an admin token.
     RESOURCE_EXHAUSTED   The request is over 64 MiB.
@@ -178,6 +179,7 @@ class TopicServiceServicer(object):
     model without authors, or a version that does not load.
     UNAVAILABLE          The server is overloaded (the reason is OVERLOADED) or stopping, or its
     store is unreachable. Retry.
+    CANCELLED            From gRPC itself: a swamped or stopping server never began the call. Retry.
     UNAUTHENTICATED      The server needs the metadata "authorization: Bearer TOKEN".
     PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion and RollbackModel need an admin token.
     RESOURCE_EXHAUSTED   The request is over 64 MiB.
@@ -435,6 +437,7 @@ class TopicService(object):
     model without authors, or a version that does not load.
     UNAVAILABLE          The server is overloaded (the reason is OVERLOADED) or stopping, or its
     store is unreachable. Retry.
+    CANCELLED            From gRPC itself: a swamped or stopping server never began the call. Retry.
     UNAUTHENTICATED      The server needs the metadata "authorization: Bearer TOKEN".
     PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion and RollbackModel need an admin token.
     RESOURCE_EXHAUSTED   The request is over 64 MiB.

@@ -42,6 +42,7 @@ class TopicServiceStub:
                            model without authors, or a version that does not load.
       UNAVAILABLE          The server is overloaded (the reason is OVERLOADED) or stopping, or its
                            store is unreachable. Retry.
+      CANCELLED            From gRPC itself: a swamped or stopping server never began the call. Retry.
       UNAUTHENTICATED      The server needs the metadata "authorization: Bearer TOKEN".
       PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion and RollbackModel need an admin token.
       RESOURCE_EXHAUSTED   The request is over 64 MiB.
@@ -181,6 +182,7 @@ class TopicServiceAsyncStub:
                            model without authors, or a version that does not load.
       UNAVAILABLE          The server is overloaded (the reason is OVERLOADED) or stopping, or its
                            store is unreachable. Retry.
+      CANCELLED            From gRPC itself: a swamped or stopping server never began the call. Retry.
       UNAUTHENTICATED      The server needs the metadata "authorization: Bearer TOKEN".
       PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion and RollbackModel need an admin token.
       RESOURCE_EXHAUSTED   The request is over 64 MiB.
@@ -319,6 +321,7 @@ class TopicServiceServicer(metaclass=abc.ABCMeta):
                            model without authors, or a version that does not load.
       UNAVAILABLE          The server is overloaded (the reason is OVERLOADED) or stopping, or its
                            store is unreachable. Retry.
+      CANCELLED            From gRPC itself: a swamped or stopping server never began the call. Retry.
       UNAUTHENTICATED      The server needs the metadata "authorization: Bearer TOKEN".
       PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion and RollbackModel need an admin token.
       RESOURCE_EXHAUSTED   The request is over 64 MiB.

@@ -71,7 +71,8 @@ def guess_topics(dataset: Dataset, allowed: Mask, random_seed: int) -> tuple[Flo
 
 
 def _labelled(dataset: Dataset) -> Mask:
-    return np.diff(dataset.labels.indptr)[dataset.training].astype(bool)
+    labelled: Mask = np.diff(dataset.labels.indptr)[dataset.training] > 0
+    return labelled
 
 
 def _barred(allowed: Mask) -> Floats:

@@ -45,9 +45,9 @@ class Supervision:
             rows = np.sort(rows[np.argsort(keys)[:_MOST_DOCUMENTS]])
         labels = dataset.label_topics()[rows]
         labelled = np.asarray(labels.any(axis=1))
-        cues = _cues(dataset, terms, np.asarray(labels.any(axis=0)))
+        guided = np.asarray(labels.any(axis=0))
+        cues = _cues(dataset, terms, guided)
         cue_terms, cue_topics = np.array(cues, int).reshape(-1, 2).T
-        guided = labels.any(axis=0)
         guided[cue_topics] = True
         if not guided.any():
             raise InvalidInput(
