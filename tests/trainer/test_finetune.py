@@ -277,3 +277,15 @@ def test_a_keyword_that_no_document_holds_is_learnt_and_named(store):
     [warning] = tune(store, add_keywords=[("Sports", ["hockee", "Telescopes"])]).warnings
     assert "'hockee' is a new word to the model. Did you mean 'hockey'" in warning
     assert labels(store, "hockee") == ["Sports"]
+
+
+def test_a_retrain_does_not_replace_a_fine_tune_that_it_never_saw(store, sample):
+    def tune_meanwhile(stage, _):
+        if stage == "Publishing":
+            tune(store, rename_topics=[("Sports", "Games")])
+
+    trained = train(sample[:30], "news", store, promote=True, device="cpu", progress=tune_meanwhile)
+    assert (trained.live, store.aliases("news").live) == (False, 2)
+    assert "news@2 went live during the training" in trained.warnings[-1]
+    assert train(sample[:30], "news", store, promote=True, device="cpu").live
+    assert "Games" in ids(store)

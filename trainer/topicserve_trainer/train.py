@@ -100,5 +100,13 @@ def train(
         if live and inherits and (kept := store.checkpoint(live)):
             info = FirstAnswers.read(kept.path, live).calibrate(info, build)
         manifest = store.publish(name, replace(build.draft, info=info))
-    is_live = store.release(manifest, promote=promote)
-    return Trained(manifest, is_live, training_device.type, build.warnings)
+    # No version is numbered 0, so a first training replaces none.
+    base = live.version if live else 0
+    is_live = store.release(manifest, promote=promote, replacing=base)
+    warnings = list(build.warnings)
+    if not is_live and (now := store.aliases(name).live) != base:
+        warnings.append(
+            f"{name}@{now} went live during the training, and {manifest.reference} may lack its "
+            "corrections, edits and topic ids. Train again to carry them over."
+        )
+    return Trained(manifest, is_live, training_device.type, warnings)
