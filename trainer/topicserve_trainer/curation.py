@@ -21,7 +21,7 @@ def correct(
 
     One that has a stored document's id, or no id and its text, takes its place, and keeps its
     labels and authors where it gives none. Other copies of the text take its labels.
-    Without `hold_out`, all are trained on.
+    Without `hold_out`, all that give a label are trained on.
     """
     if not given:
         return list(stored), []
@@ -52,7 +52,12 @@ def correct(
             own = [len(documents)]
             rows_of[digest] += own
             documents.append(StoredDocument(new.id or f"text-{digest.hex()}", new.text))
-        for row in (rows := {*own, *rows_of[digest]}):
+        for row in set(own) - set(rows_of[digest]):  # Its text is being replaced.
+            rows_of[text_digest(documents[row].text)].remove(row)
+            rows_of[digest].append(row)
+        if not (hold_out or new.labels):  # There is no label that it must be trained to get.
+            held = documents[rows_of[digest][0]].held_out
+        for row in (rows := set(rows_of[digest])):
             old = documents[row]
             text, authors = (new.text, new.authors) if row in own else (old.text, ())
             labels, authors = new.labels or old.labels, authors or old.authors
