@@ -289,3 +289,13 @@ def test_a_retrain_does_not_replace_a_fine_tune_that_it_never_saw(store, sample)
     assert "news@2 went live during the training" in trained.warnings[-1]
     assert train(sample[:30], "news", store, promote=True, device="cpu").live
     assert "Games" in ids(store)
+
+
+def test_a_retrain_leaves_out_replaced_texts_and_only_the_removed_copy(store, sample):
+    corpus = [*sample[:30], replace(sample[1], id="copy")]
+    train(corpus, "small", store, device="cpu")
+    redacted = Document(sample[0].id, "The fund earned a withheld sum.")
+    assert tune(store, [redacted], model="small", remove_documents=["copy"]).live
+    documents = store.documents(train(corpus, "small", store, device="cpu").manifest)
+    expected = [redacted, *sample[1:30]]
+    assert sorted((d.id, d.text) for d in documents) == [(d.id, d.text) for d in expected]

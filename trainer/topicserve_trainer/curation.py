@@ -66,10 +66,7 @@ def correct(
     return documents, sorted(fresh)
 
 
-def without_documents(
-    stored: Sequence[StoredDocument], ids: Sequence[str]
-) -> tuple[list[StoredDocument], list[str]]:
-    """The documents that stay, and the digests of the texts that go."""
+def without_documents(stored: Sequence[StoredDocument], ids: Sequence[str]) -> list[StoredDocument]:
     known, unwanted = {document.id for document in stored}, set(ids)
     for index, document_id in enumerate(ids):
         if document_id not in known:
@@ -77,8 +74,24 @@ def without_documents(
                 f"No stored document has the id {quoted(document_id)}.",
                 field=f"remove_documents[{index}]",
             )
-    removed = [text_digest(d.text).hex() for d in stored if d.id in unwanted]
-    return [document for document in stored if document.id not in unwanted], removed
+    return [document for document in stored if document.id not in unwanted]
+
+
+def marks_of_gone(named: Iterable[Document], after: Sequence[Document]) -> list[str]:
+    """What a version keeps of the `named` documents that were removed or given another text.
+
+    A mark is of the text. While another document has that text, it is of the id too.
+    """
+    if not (gone := {_copy_digest(d): text_digest(d.text) for d in named}):
+        return []
+    texts = set(gone.values())
+    copies = {_copy_digest(d): text for d in after if (text := text_digest(d.text)) in texts}
+    staying = set(copies.values())
+    return [(c if text in staying else text).hex() for c, text in gone.items() if c not in copies]
+
+
+def _copy_digest(document: Document) -> bytes:
+    return text_digest(f"{document.id} \0 {document.text}")
 
 
 def removal_mark(removed_id: str) -> str:
@@ -131,7 +144,7 @@ def carry_documents(
         for document in amend(batch, curation.label_changes, curation.removed_authors):
             if dropped and (digest := text_digest(document.text)) in dropped:
                 copies[digest] = document
-            else:
+            elif not (curation.removed_documents and _copy_digest(document) in dropped):
                 yield document
     for digest, document in corrections:
         # A correction that gave no labels or authors takes those that the corpus now has.

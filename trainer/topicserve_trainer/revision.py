@@ -26,6 +26,7 @@ from topicserve_trainer.curation import (
     amend,
     correct,
     keyword_document,
+    marks_of_gone,
     removal_mark,
     without_documents,
 )
@@ -69,7 +70,10 @@ class Revision:
 
         label_changes = then(base.curation.label_changes, self.edited.label_changes)
         labels = labels_of(self.edited.topics)
-        stored, removed = without_documents(store.documents(base), edits.remove_documents)
+        stored = store.documents(base)
+        ids = {*edits.remove_documents, *(document.id for document in given)}
+        named = [document for document in stored if document.id in ids]
+        stored = without_documents(stored, edits.remove_documents)
         stored = amend(stored, self.edited.label_changes, ())
         self.labelled_before = {d.text for d in stored if d.labels and not d.held_out}
         given = [
@@ -80,6 +84,7 @@ class Revision:
         ]
         hold_out = len(given) >= _LEAST_TO_HOLD_OUT and not self._are_picked_mistakes(given)
         stored, self.fresh = correct(stored, given, hold_out=hold_out)
+        removed = marks_of_gone(named, stored)
         self.taught = [row for row in self.fresh if stored[row].labels]
         self.taught_labels = {label for row in self.taught for label in stored[row].labels}
         marks = list(map(removal_mark, edits.remove_authors))
