@@ -93,7 +93,15 @@ def current_label(label: str, labels: Sequence[str], changes: dict[str, str | No
     if label in labels:
         return label
     alike = [known for known in labels if known.casefold() == label.casefold()]
-    return changes.get(label) or (alike[0] if len(alike) == 1 else label)
+    if len(alike) == 1 and not changes.get(label):
+        return alike[0]
+    return changed_label(label, changes) or label
+
+
+def changed_label(label: str, changes: dict[str, str | None]) -> str | None:
+    """What became of a label, in any letter case. None if it was removed."""
+    alike = [old for old in changes if old.casefold() == label.casefold()]
+    return changes.get(alike[0] if len(alike) == 1 else label, label)
 
 
 class _Editor:
@@ -197,8 +205,9 @@ class _Editor:
         changes = then(self._manifest.curation.label_changes, self._label_changes)
         named = {t.name: key for key, t in self._topics.items() if t.label is None}
         given = dict.fromkeys(label for document in documents for label in document.labels)
-        for label in given:
-            if current_label(label, labels, changes) not in labels:
+        for written in given:
+            if (label := current_label(written, labels, changes)) not in labels:
+                labels.append(label)
                 key = named.get(label, -1 - len(self._topics))
                 topic = self._topics.get(key, Topic())
                 self._topics[key] = topic.model_copy(update={"label": label})

@@ -1,8 +1,11 @@
 from dataclasses import replace
 
 from topicserve_core.corpus import Document
+from topicserve_core.editing import edit_topics
+from topicserve_core.edits import Edits
+from topicserve_core.manifest import Curation, Manifest, Topic, labels_of
 from topicserve_core.store.segments import StoredDocument
-from topicserve_trainer.curation import correct
+from topicserve_trainer.curation import carry_topics, correct
 
 CAKE = StoredDocument("a", "Bake the cake.", ("Food",))
 MATCH = StoredDocument("b", "Win the match.", ("Sports",), held_out=True)
@@ -17,3 +20,16 @@ def test_a_text_that_was_replaced_no_longer_leads_to_its_old_document():
 def test_a_correction_with_no_label_leaves_a_document_held_out():
     documents, _ = correct([CAKE, MATCH], [Document("b", MATCH.text, (), ("Al",))], hold_out=False)
     assert documents == [CAKE, replace(MATCH, authors=("Al",), correction=True)]
+
+
+def version(names, **label_changes):
+    topics = [Topic(id=i, name=n, label=n.split(":")[0]) for i, n in enumerate(names, start=1)]
+    return Manifest.model_construct(topics=topics, curation=Curation(label_changes=label_changes))
+
+
+def test_an_old_label_is_understood_in_any_letter_case():
+    live = version(["Games", "Food"], Sports="Games", Travel=None)
+    seeded = [Topic(name=name, label=name) for name in ("sports", "travel", "Food")]
+    assert labels_of(carry_topics(seeded, live)) == ["Games", "Food"]
+    given = [Document("", "A text.", (label,)) for label in ("sports", "Weather", "weather")]
+    assert labels_of(edit_topics(live, Edits(), given).topics) == ["Games", "Food", "Weather"]

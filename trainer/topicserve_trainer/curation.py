@@ -7,6 +7,7 @@ from functools import cache
 
 from topicserve_core.authors.names import author_id
 from topicserve_core.corpus import Document, clean_names
+from topicserve_core.editing import changed_label
 from topicserve_core.errors import InvalidInput, NotFound, quoted
 from topicserve_core.manifest import NEW_TOPIC, Curation, Manifest, Topic
 from topicserve_core.spool import batches
@@ -156,8 +157,11 @@ def carry_documents(
 def carry_topics(seeded: Sequence[Topic], live: Manifest) -> list[Topic]:
     """A seeds file's topics as they are now called, and the topics that fine-tunes added."""
     topics: dict[str, Topic] = {}
+    changes, labels = live.curation.label_changes, live.labels
     for topic in seeded:
-        label = live.curation.label_changes.get(topic.name, topic.name)
+        label = changes.get(topic.name, topic.name)
+        if topic.name not in changes and topic.name not in labels:
+            label = changed_label(topic.name, changes)  # It took the corpus's letter case.
         if label in topics:  # Merged.
             keywords = clean_names([*topics[label].keywords, *topic.keywords])
             topics[label] = topics[label].model_copy(update={"keywords": keywords})
