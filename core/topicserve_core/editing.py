@@ -229,14 +229,14 @@ class _Editor:
         )
 
     def _find(self, reference: str, field: str) -> list[int]:
-        """The topic of this name, or else every topic of this label, or else that of this id."""
+        """Every topic of this label, or else the topic of this name, or else that of this id."""
         name, topics = clean_name(reference), self._manifest.topics
         if name in self._added:
             keys = [self._added[name]]
         else:
             keys = (
-                [key for key, topic in enumerate(topics) if topic.name == name]
-                or [key for key, topic in enumerate(topics) if topic.label == name]
+                [key for key, topic in enumerate(topics) if topic.label == name]
+                or [key for key, topic in enumerate(topics) if topic.name == name]
                 or [
                     key for key, topic in enumerate(topics) if topic.id in self._meant.get(name, ())
                 ]

@@ -33,3 +33,9 @@ def test_an_old_label_is_understood_in_any_letter_case():
     assert labels_of(carry_topics(seeded, live)) == ["Games", "Food"]
     given = [Document("", "A text.", (label,)) for label in ("sports", "Weather", "weather")]
     assert labels_of(edit_topics(live, Edits(), given).topics) == ["Games", "Food", "Weather"]
+
+
+def test_a_label_means_all_its_topics_though_one_has_its_name():
+    live = version(["Sports", "Sports: puck, ice", "Food", "Travel"])
+    edited = edit_topics(live, Edits(remove_topics=["Sports"]), [])
+    assert labels_of(edited.topics) == ["Food", "Travel"]
