@@ -81,6 +81,8 @@ def _warm_up(store: Store, device: "DeviceChoice") -> Work:
     # The first optimizer imports much more of torch.
     torch.optim.Adam([torch.zeros(1, device=training_device)]).step()
     gc.freeze()
+    # A job makes millions of objects and few cycles, so the default would scan them in vain.
+    gc.set_threshold(100_000)
 
     def work(
         job_id: str, request: JobRequest, documents: Sequence[Document], progress: Progress

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from topicserve_core.arrays import Floats, Ints
+from topicserve_trainer.s2vntm.products import Products
 from topicserve_trainer.s2vntm.supervision import Supervision
 from topicserve_trainer.settings import Part
 
@@ -26,7 +27,7 @@ _SIZE_NOISE = 0.2
 
 
 def grow_bayes(
-    inputs: csr_array,
+    inputs: Products,
     hits: csr_array,
     supervision: Supervision,
     missed: Floats,
@@ -39,8 +40,8 @@ def grow_bayes(
     missed: [documents, topics]; banned: the table rows that each topic bans.
     """
     guided = supervision.guided
-    background = np.sqrt(inputs.sum(axis=0) + 1e-9)
-    sparsity = len(background) * len(guided) / inputs.nnz
+    background = np.sqrt(inputs.matrix.sum(axis=0) + 1e-9)
+    sparsity = len(background) * len(guided) / inputs.matrix.nnz
     smoothing = _SMOOTHING * sparsity * background / background.sum()
     cues = np.arange(len(guided))[:, None] == supervision.cue_topics
     trust = np.full(cues.shape[1], _KEYWORD_ODDS, np.float32)
@@ -56,9 +57,9 @@ def grow_bayes(
             sizes[guided, 0] = _log_sizes(members[guided] @ supervision.weights)
             # Slight shares of a large topic's many documents would swamp a small topic's own.
             members **= 1 + sizes[guided].std()
-        totals = np.ascontiguousarray((members * supervision.weights) @ inputs)
+        totals = np.ascontiguousarray(inputs.by_column((members * supervision.weights).T).T)
         table = _row_evidence(totals, smoothing, banned) + sizes
-        logits = np.ascontiguousarray(table @ inputs.T) + barred
+        logits = np.ascontiguousarray(inputs.by_row(table.T).T) + barred
         if done and "keyword-trust" not in without:
             agreement = (softmax(logits, axis=0) @ hits)[supervision.cue_topics, range(len(trust))]
             trust = _KEYWORD_ODDS * (agreement / (hits.sum(axis=0) + 1e-9)) ** _TRUST_POWER

@@ -138,8 +138,10 @@ class S2vntm(TopicModel):
         if self.recipe.hidden_units:
             steps = 200 if warm else max(50 * math.ceil(size / 256), 500)
             return Schedule(steps, 256, 0.01, shape="one_cycle", patience=None)
+        # The start has already followed the keywords. Corrections take more steps to hold.
+        warm_steps = 40 if len(dataset.corrections) else 12
         return Schedule(
-            steps=40 if warm else int(np.clip(3 * size // 512, 150, 2_000)),
+            steps=warm_steps if warm else int(np.clip(3 * size // 512, 150, 2_000)),
             batch_size=512,
             learning_rate=0.02,
             table_learning_rate=1 / _LOGIT_SCALE,

@@ -4,10 +4,10 @@ Naive Bayes counts words that go together as separate evidence. Regression weigh
 """
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from topicserve_core.arrays import Floats
+from topicserve_trainer.s2vntm.products import Products
 from topicserve_trainer.s2vntm.supervision import Supervision
 
 # This share of each topic's documents, the least sure, is left out.
@@ -17,7 +17,7 @@ _PENALTY = 2
 _STEPS = 6
 
 
-def regress(inputs: csr_array, logits: Floats, supervision: Supervision) -> Floats:
+def regress(inputs: Products, logits: Floats, supervision: Supervision) -> Floats:
     """[table rows, topics], whose product with a document is near 1 for its topic, and else 0.
 
     inputs: [documents, table rows], each row summing to 1; logits: [documents, topics]
@@ -35,22 +35,22 @@ def regress(inputs: csr_array, logits: Floats, supervision: Supervision) -> Floa
     targets += 2 * ((logits.argmax(axis=1)[:, None] == topics) & ~guided)
     targets[labelled] = supervision.first_guess[labelled]
     # As if every document were of unit length.
-    weights = sure * supervision.weights / np.maximum(inputs.power(2).sum(axis=1), 1e-9)
+    weights = sure * supervision.weights / np.maximum(inputs.matrix.power(2).sum(axis=1), 1e-9)
     mean: Floats = np.average(targets, axis=0, weights=weights)
     return _ridge(inputs, targets - mean, weights[:, None]) + mean
 
 
-def _ridge(inputs: csr_array, targets: Floats, weights: Floats) -> Floats:
+def _ridge(inputs: Products, targets: Floats, weights: Floats) -> Floats:
     """By conjugate gradients, for all columns at once. SciPy's solvers take one at a time."""
 
     def dots(a: Floats, b: Floats) -> Floats:
         found: Floats = np.einsum("ij,ij->j", a, b) + 1e-20
         return found
 
-    residual: Floats = inputs.T @ (weights * targets)
+    residual: Floats = inputs.by_column(weights * targets)
     solution, direction, size = np.zeros_like(residual), residual.copy(), dots(residual, residual)
     for _ in range(_STEPS):
-        change = inputs.T @ (weights * (inputs @ direction)) + _PENALTY * direction
+        change = inputs.by_column(weights * inputs.by_row(direction)) + _PENALTY * direction
         step = size / dots(direction, change)
         solution += step * direction
         residual -= step * change

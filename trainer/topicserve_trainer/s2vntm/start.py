@@ -11,6 +11,7 @@ from topicserve_core.arrays import Floats, Ints
 from topicserve_trainer.dataset import Dataset
 from topicserve_trainer.keywords import TopicTerms
 from topicserve_trainer.s2vntm.bayes import grow_bayes, keep_out
+from topicserve_trainer.s2vntm.products import Products
 from topicserve_trainer.s2vntm.regression import regress
 from topicserve_trainer.s2vntm.supervision import Supervision
 from topicserve_trainer.settings import Part
@@ -43,11 +44,11 @@ def seeded_start(
     """`missed` is the part of each of the supervision's documents that unseeded topics hold."""
     rows = supervision.rows
     inputs, lengths, hits = _evidence(dataset, supervision)
-    seen, seen_hits = inputs[rows], hits[rows]
+    seen, seen_hits = Products(inputs[rows]), hits[rows]
     banned = [_table_rows(dataset, own.banned) for own in terms]
     table, by_cue = grow_bayes(seen, seen_hits, supervision, missed, banned, without)
     if "regression" not in without:
-        logits = seen @ table + seen_hits @ by_cue
+        logits = seen.by_row(table) + seen_hits @ by_cue
         logits += _unseeded_offsets(logits, supervision, missed)
         refined = regress(seen, logits, supervision)
         keep_out(refined.T, banned)
