@@ -3,13 +3,15 @@
 This process reads the corpus and takes the results, so the nodes share no files with it.
 """
 
+import io
 import logging
 import os
 import pickle
 import socket
+import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from importlib.metadata import version
 from itertools import islice
 from typing import Any
@@ -41,18 +43,29 @@ def mapper_for(address: str | None) -> Iterator[Mapper]:
     import ray.data
 
     try:
-        # Workers' logs would otherwise be mixed into standard output.
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise Unavailable(f"Cannot join the Ray cluster at {address}: {error}") from None
-    try:
-        context = ray.data.DataContext.get_current()
-        context.execution_options.preserve_order = True
-        context.enable_progress_bars = False
-        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-        yield _on_ray
-    finally:
-        ray.shutdown()
+    with redirect_stdout(_OnlyResults()):
+        try:
+            context = ray.data.DataContext.get_current()
+            context.execution_options.preserve_order = True
+            context.enable_progress_bars = False
+            logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+            yield _on_ray
+        finally:
+            ray.shutdown()
+
+
+class _OnlyResults(io.StringIO):
+    """Standard output, less what is printed: Ray prints there when a worker dies."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.buffer = getattr(sys.stdout, "buffer", None)  # Results are written as bytes.
+
+    def write(self, text: str) -> int:
+        return sys.stderr.write(text)
 
 
 def _check_reachable(address: str) -> None:

@@ -1,5 +1,8 @@
+import random
+
 import pytest
 
+from tests.support import write_corpus
 from topicserve_core import spool
 from topicserve_core.store.store import Store
 
@@ -16,5 +19,15 @@ def small_memory(monkeypatch):
     monkeypatch.setattr(spool, "_BYTES_A_BATCH", 5_000)
     monkeypatch.setattr("topicserve_trainer.tokenized._BYTES_A_PART", 30_000)
     monkeypatch.setattr("topicserve_trainer.windows._MOST_DOCUMENTS", 150)
-    monkeypatch.setattr("topicserve_trainer.windows._FEW_LABELLED", 20)
     monkeypatch.setattr("topicserve_trainer.assess._SCORED_AT_ONCE", 100)
+
+
+@pytest.fixture(scope="session")
+def corpus(sample, tmp_path_factory):
+    """Several parts' worth, with no two documents alike."""
+    draw = random.Random(0)
+    rows = (
+        {"text": f"{a.text} {b.text} word{draw.randrange(9_000)}", "labels": a.labels}
+        for a, b in (draw.sample(sample, 2) for _ in range(20_000))
+    )
+    return write_corpus(tmp_path_factory.mktemp("corpus") / "large.jsonl", rows)

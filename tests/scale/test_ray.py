@@ -1,11 +1,11 @@
 """`--ray` gives the very output of one process, whatever happens to the workers."""
 
-import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.scale.ray_cluster import RayCluster, can_isolate
-from tests.support import SAMPLE, free_ports, topicserve, wait_until, write_corpus
+from tests.support import SAMPLE, free_ports, topicserve, wait_until
 from topicserve_core.cluster import mapper_for
 from topicserve_core.errors import InvalidInput, Unavailable
 from topicserve_core.store.store import Store
@@ -20,17 +20,6 @@ def cluster():
         )
     with RayCluster() as running:
         yield running
-
-
-@pytest.fixture(scope="module")
-def corpus(sample, tmp_path_factory):
-    """Several parts' worth, with no two documents alike."""
-    draw = random.Random(0)
-    rows = (
-        {"text": f"{a.text} {b.text} word{draw.randrange(9_000)}", "labels": a.labels}
-        for a, b in (draw.sample(sample, 2) for _ in range(20_000))
-    )
-    return write_corpus(tmp_path_factory.mktemp("corpus") / "large.jsonl", rows)
 
 
 @pytest.fixture(scope="module")
@@ -76,10 +65,9 @@ def test_train_gives_the_same_model_though_a_worker_is_killed(cluster, corpus, t
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("victim", ["worker", "node"])  # The node is last: it does not come back.
 def test_infer_outlives_a_kill(cluster, trained_store, corpus, tagged, victim):
-    process = cluster.topicserve(
-        "infer", "news", corpus, "--store", trained_store, "--output", corpus.with_name("out.jsonl")
-    )
-    worker = wait_until(cluster.busy_worker, 400)
-    cluster.kill(worker if victim == "worker" else cluster.second_node)
-    assert output_of(process) == ""
-    assert corpus.with_name("out.jsonl").read_text() == tagged
+    process = cluster.topicserve("infer", "news", corpus, "--store", trained_store)
+    with ThreadPoolExecutor(1) as reader:
+        output = reader.submit(output_of, process)
+        worker = wait_until(cluster.busy_worker, 400)
+        cluster.kill(worker if victim == "worker" else cluster.second_node)
+        assert output.result().splitlines() == tagged.splitlines()

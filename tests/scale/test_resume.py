@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 from dataclasses import replace
 
 import pytest
@@ -111,10 +112,16 @@ def test_two_trainings_of_one_name_do_not_share_a_folder(empty_store):
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
 def test_the_command_resumes(tmp_path, sent):
     def command(store):
-        flags = ["--preset", "paper", "--epochs", "400", "--learning-rate", "0.00002"]
+        flags = ["--epochs", "100"]
         return ["train", str(SAMPLE), "--name", "news", "--store", str(tmp_path / store), *flags]
 
-    with subprocess.Popen([COMMAND, *command("resumed")], stderr=subprocess.PIPE) as process:
+    # A job in the background inherits a SIGINT that is ignored.
+    interruptible = ["env", "--default-signal=INT", COMMAND, *command("resumed")]
+    with subprocess.Popen(interruptible, stderr=subprocess.PIPE) as process:
+        next(line for line in process.stderr if line.startswith(b"Training"))
+        os.kill(process.pid, signal.SIGSTOP)
+        time.sleep(5)  # Until a save is due.
+        os.kill(process.pid, signal.SIGCONT)
         state = tmp_path / "resumed" / ".unfinished" / "news" / "state.pt"
         wait_until(lambda: state.exists() or process.poll() is not None, 200)
         os.kill(process.pid, sent)

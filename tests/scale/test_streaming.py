@@ -77,6 +77,12 @@ def test_windows_cover_a_sorted_corpus_evenly_and_the_first_has_every_label():
         assert np.bincount(label[rows])[:4] / len(rows) == pytest.approx(0.25, abs=0.03)
 
 
+def test_a_few_long_documents_are_cut_into_windows_too():
+    labels = csr_array(np.eye(2)[np.arange(5_000) % 2])
+    windows = plan_windows(5_000 * 30_000, labels, np.zeros(5_000, bool), [], random_seed=0)
+    assert max(map(len, windows)) < 600
+
+
 def test_full_tallies_keep_the_common_and_the_required(monkeypatch):
     monkeypatch.setattr(tally, "_MOST_WORDS", 2_000)
     monkeypatch.setattr(tally, "_MOST_PHRASES", 2_000)

@@ -251,3 +251,23 @@ def test_the_default_encoder_from_training_to_a_served_fine_tune(tmp_path):
         job = client.fine_tune("news", documents=[{"text": texts[0], "labels": ["Travel"]}])
         [corrected] = client.infer_topics(f"news@{job.wait().version}", texts[:1])
         assert corrected.label == "Travel"
+
+
+def test_an_interrupted_embedding_is_not_redone(tmp_path, sample, bert, embedded, monkeypatch):
+    monkeypatch.setattr("topicserve_trainer.resume._SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("topicserve_trainer.windows._MOST_DOCUMENTS", 150)
+    store = Store(tmp_path, create=True)
+    settings = TrainSettings(backbone="ctm", sentence_encoder=str(bert), epochs=3)
+
+    def stop(stage, done):
+        if stage == "Preparing the model":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(sample, "news", store, settings, device="cpu", progress=stop)
+    before = set(embedded)
+    embedded.clear()
+    train(sample, "news", store, settings, device="cpu")
+    texts = {document.text for document in sample}
+    assert before & texts
+    assert set(embedded) & texts == texts - before

@@ -32,7 +32,8 @@ def plan_windows(
     size = len(special)
     count = math.ceil(max(entry_count / _MOST_ENTRIES, size / _MOST_DOCUMENTS))
     labelled = np.diff(labels.indptr) > 0
-    shared = special | (labelled & (labelled.sum() <= _FEW_LABELLED))
+    are_few = labelled.sum() * 2 * count <= size and labelled.sum() <= _FEW_LABELLED
+    shared = special | (labelled & are_few)
     others = np.flatnonzero(~shared)
     run = max(min(_RUN, len(others) // (count * 1_000)), 1)
     runs = math.ceil(len(others) / run)
@@ -44,7 +45,7 @@ def plan_windows(
     order = dealt.argsort(kind="stable")
     own = np.split(others[order], dealt[order].searchsorted(np.arange(1, count)))
     by_label = labels[others].tocsc()
-    quota = max(_FEW_LABELLED // 2 // max(labels.shape[1], 1), 5)
+    quota = max(len(own[0]) // 10 // max(labels.shape[1], 1), 3)
     examples = [others[rows[:quota]] for rows in np.split(by_label.indices, by_label.indptr[1:-1])]
     first = np.unique(np.concatenate([own[0], np.array(needed, int), *examples]))
     own[0] = first[~shared[first]]
