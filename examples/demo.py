@@ -27,7 +27,7 @@ def main() -> None:
         port, metrics_port = free_ports()
         heading(f"topicserve serve --port {port} --metrics-port {metrics_port}")
         with serving(store, port, metrics_port), TopicClient(f"{HOST}:{port}") as client:
-            client.get_model("news")  # Like any call, this waits for the server to come up.
+            client.get_model("news", timeout=300)  # This waits for the server to come up.
             infer_topics(client)
             author_interests(client)
             similar_authors(client)
