@@ -64,6 +64,8 @@ async def _serve(settings: ServerSettings, siblings: Siblings) -> None:
             ("grpc.so_reuseport", int(siblings.count > 1)),
             ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
             ("grpc.max_connection_age_ms", _CONNECTION_AGE_MS),
+            # On a starved machine, calls wait where the batcher cannot see them.
+            ("grpc.server_max_unrequested_time_in_server", int(settings.max_queue_seconds) + 1),
         ]
     )
     inference = InferenceService(registry, scheduler)
