@@ -299,3 +299,11 @@ def test_a_retrain_leaves_out_replaced_texts_and_only_the_removed_copy(store, sa
     documents = store.documents(train(corpus, "small", store, device="cpu").manifest)
     expected = [redacted, *sample[1:30]]
     assert sorted((d.id, d.text) for d in documents) == [(d.id, d.text) for d in expected]
+
+
+def test_the_same_number_of_topics_leaves_room_for_those_that_fine_tunes_added(store, sample):
+    corpus, settings = [Document(d.id, d.text) for d in sample[:30]], TrainSettings(topics=3)
+    train(corpus, "small", store, settings, device="cpu")
+    assert tune(store, [Document("", "Curling stones slid.", ("Curling",))], model="small").live
+    topics = train(corpus, "small", store, settings, device="cpu").manifest.topics
+    assert [topic.label for topic in topics] == ["Curling", None, None, None]

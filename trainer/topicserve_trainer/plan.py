@@ -19,11 +19,14 @@ def plan_topics(
     seeded: Sequence[Topic],
     settings: TrainSettings,
     live: Sequence[Topic],
+    *,
+    repeated: bool = False,
 ) -> list[Topic]:
     """Labelled topics first, then those with no label.
 
     `seeded` topics come with keywords, and their labels get no others. Unless the settings give
     a number, there are as many of each sort as in `live`, the version that is being retrained.
+    So too if its settings are `repeated` and its labels are the same: fine-tunes came later.
     """
     sizes = Counter(label for document in documents for label in document.labels)
     seeded = _spelt_as_labels(seeded, sizes)
@@ -37,6 +40,8 @@ def plan_topics(
         )
     splits_labels = settings.kind == "fantom" and bool(counts)
     before = Counter(topic.label for topic in live)
+    if repeated and before.keys() - {None} == {*taken, *counts}:
+        settings = settings.model_copy(update={"topics": None, "unlabelled_topics": None})
     unlabelled = settings.unlabelled_topics
 
     if settings.topics is not None:

@@ -69,7 +69,9 @@ def train(
     documents = Spool(carry_documents(given, earlier, curation), Document.size)
     del corpus, given
     seeded = carry_topics(seeded, live) if live else seeded
-    topics = inherit_start(plan_topics(documents, seeded, settings, live_topics), live_topics)
+    repeated = live is not None and TrainSettings(**live.settings) == settings
+    planned = plan_topics(documents, seeded, settings, live_topics, repeated=repeated)
+    topics = inherit_start(planned, live_topics)
 
     run = identify_run(documents, topics, settings, training_device)
     with resumable(store, name, run) as resume:
@@ -96,8 +98,7 @@ def train(
         lineage = {"parent_version": live and live.version, "curation": curation}
         info = build.draft.info.model_copy(update={"topics": tuple(named), **lineage})
         # Answers of a model with other settings say nothing of this one's confidence.
-        inherits = live and TrainSettings(**live.settings) == settings and not info.calibrated
-        if live and inherits and (kept := store.checkpoint(live)):
+        if live and repeated and not info.calibrated and (kept := store.checkpoint(live)):
             info = FirstAnswers.read(kept.path, live).calibrate(info, build)
         manifest = store.publish(name, replace(build.draft, info=info))
     # No version is numbered 0, so a first training replaces none.
