@@ -126,3 +126,9 @@ def test_an_export_that_differs_from_pytorch_is_refused(empty, sample):
 def test_asking_for_cuda_without_it_fails(empty, sample):
     with pytest.raises(NotReady, match="--device cuda cannot be used"):
         trained(sample, empty, device="cuda")
+
+
+def test_a_retrain_on_held_out_documents_alone_says_so(store):
+    held_out = [d for d in store.documents(store.manifest("news")) if d.held_out]
+    with pytest.raises(InvalidInput, match="news holds out every document"):
+        trained(held_out, store, "news")

@@ -68,6 +68,11 @@ def train(
     earlier = (d for key in segments for d in read_segments(store.objects, [key]))
     documents = Spool(carry_documents(given, earlier, curation), Document.size)
     del corpus, given
+    if all(document.held_out for document in documents):
+        raise InvalidInput(
+            f"{name} holds out every document of this corpus, or has removed it, so none is left "
+            "to train on. Add others, or train under another name."
+        )
     seeded = carry_topics(seeded, live) if live else seeded
     repeated = live is not None and TrainSettings(**live.settings) == settings
     planned = plan_topics(documents, seeded, settings, live_topics, repeated=repeated)
