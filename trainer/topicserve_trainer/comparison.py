@@ -10,8 +10,8 @@ from topicserve_core.arrays import Floats, Ints
 from topicserve_core.corpus import Document
 from topicserve_core.manifest import NEW_TOPIC, Assessment, Topic, labels_of
 from topicserve_trainer.calibration import LEAST_LABELLED_DOCUMENTS
-from topicserve_trainer.dataset import indicator
 from topicserve_trainer.metrics import is_right, label_scores
+from topicserve_trainer.whole import indicator
 
 # With labels, a fall in accuracy counts if it is this large and this many standard errors.
 _ACCURACY_FALL = 0.01

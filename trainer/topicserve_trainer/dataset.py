@@ -21,8 +21,6 @@ from topicserve_trainer.topic_words import choose_topic_words, readable_terms
 from topicserve_trainer.whole import WholeCorpus, indicator
 from topicserve_trainer.windows import Selection
 
-__all__ = ["Dataset", "build_dataset", "indicator"]
-
 # A corpus is multi-label if more than this share of its labelled documents have several labels.
 _MULTI_LABEL_SHARE = 0.02
 # Character 4-grams help up to this many words. With twice as many, they only cost time.

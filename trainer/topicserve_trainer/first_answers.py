@@ -17,9 +17,9 @@ from topicserve_core.manifest import ModelInfo, Topic
 from topicserve_core.scoring import TopicScorer
 from topicserve_trainer.build import Build
 from topicserve_trainer.calibration import calibrate
-from topicserve_trainer.dataset import indicator
 from topicserve_trainer.metrics import is_right
 from topicserve_trainer.split import text_digest
+from topicserve_trainer.whole import indicator
 
 _FILE = "first_answers.safetensors"
 _MOST_KEPT = 300

@@ -16,9 +16,10 @@ from topicserve_core.arrays import Floats, Ints, Mask
 from topicserve_core.manifest import NEW_TOPIC, labels_of
 from topicserve_core.scoring import topic_groups
 from topicserve_trainer.batches import SparseRows
-from topicserve_trainer.dataset import Dataset, indicator
+from topicserve_trainer.dataset import Dataset
 from topicserve_trainer.encoder import TermEncoder
 from topicserve_trainer.keywords import match_keywords
+from topicserve_trainer.whole import indicator
 
 _BATCH_SIZE = 64
 _MARGIN = 4.0

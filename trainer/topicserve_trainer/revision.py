@@ -30,7 +30,6 @@ from topicserve_trainer.curation import (
     removal_mark,
     without_documents,
 )
-from topicserve_trainer.dataset import indicator
 from topicserve_trainer.describe import name_topics
 from topicserve_trainer.first_answers import FirstAnswers, are_picked_mistakes
 from topicserve_trainer.guidance import Hints
@@ -38,6 +37,7 @@ from topicserve_trainer.keywords import stem_words
 from topicserve_trainer.progress import Progress
 from topicserve_trainer.sentences.cache import SentenceCache
 from topicserve_trainer.settings import TrainSettings
+from topicserve_trainer.whole import indicator
 
 # A smaller request is all trained on, so that each of its documents gets its label.
 _LEAST_TO_HOLD_OUT = 50
