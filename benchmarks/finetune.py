@@ -179,13 +179,17 @@ async def _latencies(server: Server) -> tuple[float, dict[str, list[float]]]:
             quiet += alone.latencies
 
             beside = calls(rate * _LONGEST_JOB_SECONDS)
+            prepared = len(beside)
             sending = asyncio.create_task(beside.open_loop(rate, _LONGEST_JOB_SECONDS))
             job, answered = await client.fine_tune("agnews@1", **swapping(swaps)), 0
             async for status in job.watch():
                 answered = answered if status.done else len(beside.latencies)
             await job.wait()
             sending.cancel()
-            await asyncio.sleep(0.2)  # For the calls under way.
+            async with asyncio.timeout(_LONGEST_JOB_SECONDS):  # For the calls under way.
+                await asyncio.sleep(0)
+                while len(beside.latencies) + len(beside) < prepared:
+                    await asyncio.sleep(0.01)
             beside.check()
             training += beside.latencies[:answered]
             whole += beside.latencies
