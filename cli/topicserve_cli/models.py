@@ -2,9 +2,9 @@
 
 from cyclopts import App
 
-from topicserve_cli.display import out, print_version, table
+from topicserve_cli.display import err, out, print_version, table
 from topicserve_cli.options import DEFAULT_STORE, StoreOption
-from topicserve_core.errors import NotReady
+from topicserve_core.errors import NotFound, NotReady
 from topicserve_core.store.prune import prune as prune_versions
 from topicserve_core.store.store import Store
 
@@ -16,13 +16,15 @@ def list_models(name: str | None = None, /, *, store: StoreOption = DEFAULT_STOR
     """List the versions of every model, or of one."""
     models = Store(store)
     rows = table("version", "alias", "created (UTC)", "kind", "topics", "documents", "accuracy")
-    for model in [name] if name else models.names():
-        aliases = models.existing_aliases(model)
+    found = {name: models.existing_aliases(name)} if name else models.models()
+    for model, aliases in found.items():
+        if aliases.live is None:
+            err.print(f"Warning: {model}'s aliases are damaged. See `models list {model}`.")
         for version in models.versions(model):
             alias = {aliases.candidate: "candidate", aliases.live: "live"}.get(version, "")
             try:
                 manifest = models.manifest(f"{model}@{version}")
-            except NotReady:
+            except (NotFound, NotReady):  # Just pruned, or damaged.
                 rows.add_row(f"{model}@{version}", alias, "unreadable")
                 continue
             accuracy = manifest.scores.get("accuracy")

@@ -20,8 +20,8 @@ class CatalogueService:
 
     async def ListModels(self, request: pb.ListModelsRequest) -> pb.ListModelsResponse:
         def read() -> pb.ListModelsResponse:
-            names, token = page(self._store.names(), request)
-            models = [_model(name, self._store.aliases(name)) for name in names]
+            found, token = page(list(self._store.models().items()), request)
+            models = [_model(name, aliases) for name, aliases in found]
             return pb.ListModelsResponse(models=models, next_page_token=token)
 
         return await asyncio.to_thread(read)

@@ -128,7 +128,7 @@ def test_a_manifest_cannot_lead_out_of_the_store(store, change):
 def test_stray_folders_are_no_models_and_a_copied_one_cannot_change_its_original(store):
     models = store.objects.root / "models"
     (models / ".snapshot").mkdir()
-    assert store.names() == ["news", "plain"]
+    assert list(store.models()) == ["news", "plain"]
     shutil.copytree(models / "news", models / "copied")
     with pytest.raises(NotReady, match="copied@1 holds the manifest of 'news@1'"):
         store.promotable("copied@1")

@@ -53,7 +53,7 @@ def test_a_bucket_holds_the_same_model_as_a_folder(bucket, store):
     in_bucket, in_folder = (Engine.open(each, "news") for each in (bucket, store))
     assert in_bucket.infer(["hockey"]) == in_folder.infer(["hockey"])
     assert bucket.documents(in_bucket.info) == store.documents(in_folder.info)
-    assert bucket.names() == ["news"]
+    assert list(bucket.models()) == ["news"]
 
 
 def test_racing_writers_lose_nothing(bucket):
@@ -142,15 +142,15 @@ def test_a_copy_that_was_damaged_is_fetched_again(bucket):
 
 def test_wrong_settings_say_what_is_wrong(s3_url, monkeypatch):
     with pytest.raises(Unavailable, match=r"s3://absent .* NoSuchBucket\. Check the bucket's name"):
-        Store("s3://absent").names()
+        Store("s3://absent").models()
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "mistyped")
     with pytest.raises(Unavailable, match="SignatureDoesNotMatch"):
-        Store(s3_url).names()
+        Store(s3_url).models()
     [port] = free_ports(1)
     for name, value in s3_variables(f"http://127.0.0.1:{port}").items():
         monkeypatch.setenv(name, value)
     with pytest.raises(Unavailable, match=f"127.0.0.1:{port}"):
-        Store(s3_url).names()
+        Store(s3_url).models()
 
 
 @pytest.mark.slow

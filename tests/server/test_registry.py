@@ -3,7 +3,10 @@ import asyncio
 import pytest
 from prometheus_client import REGISTRY
 
+from tests.support import topicserve
+from topicserve.v1.models_pb2 import ListModelsRequest
 from topicserve_core.errors import NotFound
+from topicserve_server.catalogue import CatalogueService
 from topicserve_server.registry import Registry
 from topicserve_server.siblings import Siblings
 
@@ -29,3 +32,13 @@ def test_an_unknown_name_is_not_found_though_another_model_is_damaged(store):
     with pytest.raises(NotFound, match="Did you mean 'news'"):
         asyncio.run(Registry(store, "cpu", Siblings(1)).get("nwes@1"))
     assert failures("nwes") is None
+
+
+def test_damaged_aliases_hide_no_other_model(store):
+    (store.objects.root / "models/news/aliases/1.json").write_text("{")
+    service = CatalogueService(Registry(store, "cpu", Siblings(1)))
+    models = asyncio.run(service.ListModels(ListModelsRequest())).models
+    assert [(model.name, model.live_version) for model in models] == [("news", 0), ("plain", 1)]
+    listed = topicserve("models", "list", "--store", store.objects.root)
+    assert [line.split()[0] for line in listed.stdout.splitlines()[1:]] == ["news@1", "plain@1"]
+    assert "news's aliases are damaged" in listed.stderr

@@ -111,7 +111,7 @@ def test_the_server_suggests_new_keywords(written, server, client):
 def test_a_group_with_no_usable_seed_is_an_error_that_names_it(tmp_path, sample):
     with pytest.raises(InvalidInput, match=r"any keyword of 'Pets'.*Did you mean 'hockey'"):
         Model(tmp_path, SEEDS + "Pets: [hockye, xqzzy]", sample)
-    assert not Store(tmp_path / "store").names()
+    assert not Store(tmp_path / "store").models()
 
 
 def test_redundant_groups_are_named_and_kept(tmp_path, sample):

@@ -35,10 +35,16 @@ class Store:
         self.objects = Objects(str(location), create=create)
         self._log = AliasLog(self.objects)
 
-    def names(self) -> list[str]:
-        """Other folders, such as a backup tool leaves, are passed over."""
-        folders = filter(is_name, self.objects.folders("models"))
-        return [name for name in folders if self.aliases(name).live]
+    def models(self) -> dict[str, Aliases]:
+        """Every model's aliases. Damaged ones are empty, so that they hide no other model."""
+        found = {}
+        for name in self._folders():
+            try:
+                if (aliases := self.aliases(name)).live:
+                    found[name] = aliases
+            except NotReady:
+                found[name] = Aliases()
+        return found
 
     def versions(self, name: str) -> list[int]:
         return self.objects.numbers(f"models/{check_name(name)}/versions")
@@ -49,8 +55,7 @@ class Store:
 
     def existing_aliases(self, name: str) -> Aliases:
         if (aliases := self.aliases(name)).live is None:
-            # Not `names()`: it reads every model's aliases, and fails if any are damaged.
-            names = [n for n in self.objects.folders("models") if is_name(n) and n != name]
+            names = [other for other in self._folders() if other != name]
             raise NotFound(
                 f"There is no model {quoted(name)}." + ("" if names else " The store is empty."),
                 field="model",
@@ -164,6 +169,10 @@ class Store:
             return Aliases(live=earlier.pop(), candidate=aliases.candidate, earlier=tuple(earlier))
 
         return self._log.update(name, change)
+
+    def _folders(self) -> list[str]:
+        """Others, such as a backup tool leaves, are passed over."""
+        return list(filter(is_name, self.objects.folders("models")))
 
     def _write_manifest(self, name: str, info: ModelInfo, files: dict[str, Any]) -> Manifest:
         while True:
