@@ -250,3 +250,12 @@ def test_bad_names_and_places(store, tmp_path):
         store.manifest("News@1")
     with pytest.raises(InvalidInput, match="There is no store"):
         Store(tmp_path / "typo")
+
+
+@pytest.mark.parametrize(
+    "url", ["s3://key:a/s3cret@bucket", "az://models?sig=s3cret", "postgresql://u:s3cret@h/d"]
+)
+def test_a_url_with_a_secret_is_refused_without_being_quoted(url):
+    with pytest.raises(InvalidInput, match="credentials in the environment") as failure:
+        Store(url)
+    assert "s3cret" not in str(failure.value)

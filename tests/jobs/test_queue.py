@@ -236,7 +236,10 @@ def test_pruning_spares_what_queued_and_running_jobs_need(store, tmp_path):
         assert wait_until(lambda: prune(store, "news", keep=1)) == [1]
 
 
-@pytest.mark.parametrize("url", ["mysql://u:s3cret@h/d", "postgresql://u:s3cret@h", "s3cret"])
+@pytest.mark.parametrize(
+    "url",
+    ["mysql://u:s3cret@h/d", "postgresql://u:s3cret@h", "postgresql://u:a@s3cret@h/d", "s3cret"],
+)
 def test_a_bad_url_is_refused_without_being_quoted(tmp_path, url):
     with pytest.raises(InvalidInput, match="--jobs-url must be like") as failure:
         JobQueue(Store(tmp_path), url)

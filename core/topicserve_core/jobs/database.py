@@ -136,6 +136,8 @@ def _parse(jobs_url: str) -> sa.URL:
     except (sa.exc.ArgumentError, ValueError):
         url = None
     if url and url.database and url.get_backend_name() in ("postgres", "postgresql"):
+        if "@" in f"{url.host}{url.database}":  # The password's end, which errors would quote.
+            raise InvalidInput("--jobs-url must be like USER:PASSWORD@HOST. Write other @s as %40.")
         return url.set(drivername="postgresql+psycopg", query={**_POSTGRES_OPTIONS, **url.query})
     if url and url.database and url.drivername == "sqlite":
         return url.set(database=str(Path(url.database).resolve()))

@@ -21,6 +21,8 @@ from topicserve_core.store.buckets import READING, WRITING, open_bucket
 from topicserve_core.store.copies import Copy, Folder
 
 _NUMBERED = re.compile(r"([1-9][0-9]*)\.json")
+# A password or a signed query. Errors quote the store's URL, and servers send them to callers.
+_SECRET_IN_URL = re.compile(r"(?!file:).*://(?:[^/]*:.*@|.*\?)")
 # S3 may refuse a write that overlaps another to the same key, even if that one comes to nothing.
 # obstore reports it as a taken key, and does not try again.
 _CONFLICT_PAUSES = (0.1, 0.3, 1.0, 3.0, 0.0)
@@ -30,6 +32,11 @@ class Objects:
     """A missing key is FileNotFoundError; any other failure of the store is Unavailable."""
 
     def __init__(self, location: str, *, create: bool) -> None:
+        if _SECRET_IN_URL.match(location):
+            raise InvalidInput(
+                "--store must be a folder, or a URL such as s3://bucket/prefix with no password or "
+                "query. Give credentials in the environment, as in AWS_SECRET_ACCESS_KEY."
+            )
         self.location = location
         # The store's folder, or None for a URL.
         self.root = None if "://" in location else Path(location).expanduser().resolve()
