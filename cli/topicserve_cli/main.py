@@ -1,6 +1,7 @@
 """The entry point. Each command is imported only when it runs, so that --help is quick."""
 
 import io
+import os
 import sys
 from importlib.metadata import version
 
@@ -29,6 +30,9 @@ def main() -> None:
         sys.exit(advice_on_missing(error.name or "", "".join(sys.argv[1:2])))
     except KeyboardInterrupt:
         sys.exit(130)
+    except BrokenPipeError:  # As in `| head`. Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
 
 
 def _run() -> None:

@@ -36,15 +36,14 @@ def whole_file(path: Path | None) -> Iterator[IO[bytes]]:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     target = path.resolve()
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
         if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
-            with opener(path, "wb") as file:
+            with _open(path, path.name) as file:
                 yield file
             return
-        with opener(partial, "wb") as file:
+        with _open(partial, path.name) as file:
             if target.exists():
                 shutil.copymode(target, partial)  # A private file stays private.
             yield file
@@ -54,3 +53,14 @@ def whole_file(path: Path | None) -> Iterator[IO[bytes]]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def _open(path: Path, name: str) -> Iterator[Any]:
+    """`name` goes in a gzip header, and some programs unpack the file under it."""
+    zipped = name.lower().endswith(".gz")
+    with (
+        path.open("wb") as raw,
+        gzip.GzipFile(name, "wb", fileobj=raw) if zipped else raw as file,
+    ):
+        yield file

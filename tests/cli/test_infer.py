@@ -4,11 +4,13 @@ import csv
 import gzip
 import json
 import os
+import shlex
+import subprocess
 
 import pytest
 from pyarrow import parquet
 
-from tests.support import topicserve
+from tests.support import COMMAND, SAMPLE, topicserve
 from topicserve_cli.infer import infer
 from topicserve_core.errors import InvalidInput
 from topicserve_core.result_files import as_plain_cell
@@ -57,6 +59,19 @@ def test_a_table_has_a_column_for_each_rank_and_no_formula(written, name, separa
 )
 def test_only_what_a_spreadsheet_would_compute_is_escaped(text, cell):
     assert as_plain_cell(text) == cell
+
+
+def test_a_zipped_file_unpacks_under_its_own_name(written):
+    assert written("out.csv.gz").read_bytes()[10:].startswith(b"out.csv\0")
+
+
+def test_a_reader_that_stops_early_is_no_error(trained_store):
+    command = shlex.join(
+        [str(COMMAND), "infer", "news", str(SAMPLE), "--store", str(trained_store)]
+    )
+    done = subprocess.run(f"{command} | head -n 1", shell=True, capture_output=True, text=True)
+    assert json.loads(done.stdout)["status"] == "ok"
+    assert "Broken" not in done.stderr
 
 
 def test_a_workbook_is_refused_before_any_work(written):
