@@ -2,9 +2,7 @@
 
 from json import dumps
 from pathlib import Path
-from typing import Annotated, Any
-
-from cyclopts import Parameter, validators
+from typing import Any
 
 from topicserve_cli.display import err, out, progress_bar, table
 from topicserve_cli.options import (
@@ -13,6 +11,7 @@ from topicserve_cli.options import (
     Corpus,
     DeviceOption,
     Reading,
+    Share,
     StoreOption,
 )
 from topicserve_core.corpus import read_corpus
@@ -46,7 +45,7 @@ def evaluate(
     *,
     store: StoreOption = DEFAULT_STORE,
     reference: Path | None = None,
-    min_confidence: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=1))] = 0.0,
+    min_confidence: Share = 0.0,
     json: bool = False,
     device: DeviceOption = "auto",
     reading: Reading = DEFAULT_READING,

@@ -1,17 +1,16 @@
 """topicserve infer"""
 
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter, validators
 
 from topicserve_cli.display import err
 from topicserve_cli.options import (
     DEFAULT_READING,
     DEFAULT_STORE,
     Corpus,
+    Count,
     DeviceOption,
     Reading,
+    Share,
     StoreOption,
 )
 from topicserve_core.corpus import read_corpus
@@ -30,9 +29,9 @@ def infer(
     store: StoreOption = DEFAULT_STORE,
     output: Path | None = None,
     output_format: OutputFormat | None = None,
-    top_k: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 5,
+    top_k: Count = 5,
     all_topics: bool = False,
-    min_confidence: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=1))] = 0.0,
+    min_confidence: Share = 0.0,
     explain: bool = False,
     device: DeviceOption = "auto",
     ray: str | None = None,

@@ -7,7 +7,15 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from topicserve_cli.display import err, out, progress_bar, table
-from topicserve_cli.options import DEFAULT_READING, Corpus, DeviceOption, Reading
+from topicserve_cli.options import (
+    DEFAULT_READING,
+    POSITIVE,
+    Corpus,
+    Count,
+    DeviceOption,
+    Reading,
+    Share,
+)
 from topicserve_trainer.zero_shot.settings import (
     DEFAULT_MAX_CHUNKS,
     DEFAULT_MIN_CONFIDENCE,
@@ -17,9 +25,6 @@ from topicserve_trainer.zero_shot.settings import (
     write_hypotheses,
 )
 
-_POSITIVE = Parameter(validator=validators.Number(gte=1))
-_SHARE = Parameter(validator=validators.Number(gte=0, lte=1))
-
 
 def label(
     corpus: Corpus,
@@ -28,12 +33,12 @@ def label(
     labels: str,
     output: Path,
     describe: list[str] | None = None,
-    sample: Annotated[int | None, _POSITIVE] = None,
-    min_confidence: Annotated[float, _SHARE] = DEFAULT_MIN_CONFIDENCE,
+    sample: Annotated[int | None, POSITIVE] = None,
+    min_confidence: Share = DEFAULT_MIN_CONFIDENCE,
     multi_label: bool = False,
     model: str = DEFAULT_MODEL,
     template: str = DEFAULT_TEMPLATE,
-    max_chunks: Annotated[int, _POSITIVE] = DEFAULT_MAX_CHUNKS,
+    max_chunks: Count = DEFAULT_MAX_CHUNKS,
     random_seed: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 0,
     device: DeviceOption = "auto",
     reading: Reading = DEFAULT_READING,

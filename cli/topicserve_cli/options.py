@@ -3,13 +3,16 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from cyclopts import Parameter
+from cyclopts import Parameter, validators
 
 from topicserve_core.corpus import ReadOptions
 
 DEFAULT_STORE = "models"
 DEFAULT_READING = ReadOptions()
 
+POSITIVE = Parameter(validator=validators.Number(gte=1))
+Count = Annotated[int, POSITIVE]
+Share = Annotated[float, Parameter(validator=validators.Number(gte=0, lte=1))]
 Corpus = Annotated[list[Path], Parameter(required=True)]
 Reading = Annotated[
     ReadOptions, Parameter(name="*", show_default=False, group="Reading the corpus")

@@ -9,14 +9,13 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from topicserve_cli.extras import TRAIN_MODULES
-from topicserve_cli.options import DEFAULT_STORE, DeviceOption, StoreOption
+from topicserve_cli.options import DEFAULT_STORE, Count, DeviceOption, StoreOption
 from topicserve_cli.worker import JobsUrlOption, LogFormatOption, LogLevelOption, PriorityOption
 from topicserve_core.logs import LogSettings, start_logging
 
 _log = logging.getLogger(__name__)
 
 _Port = Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65_535))]
-_Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
 _Seconds = Annotated[float, Parameter(validator=validators.Number(gte=0))]
 _File = Annotated[Path | None, Parameter(group="Access")]
 _Tokens = Annotated[str, Parameter(group="Access", show_default=False)]
@@ -28,7 +27,7 @@ def serve(
     host: Annotated[str, Parameter(env_var="TOPICSERVE_HOST")] = "127.0.0.1",
     port: Annotated[_Port, Parameter(env_var="TOPICSERVE_PORT")] = 50051,
     metrics_port: Annotated[_Port, Parameter(env_var="TOPICSERVE_METRICS_PORT")] = 9464,
-    processes: Annotated[_Count, Parameter(env_var="TOPICSERVE_PROCESSES")] = 1,
+    processes: Annotated[Count, Parameter(env_var="TOPICSERVE_PROCESSES")] = 1,
     device: DeviceOption = "auto",
     max_queue_seconds: Annotated[_Seconds, Parameter(env_var="TOPICSERVE_MAX_QUEUE_SECONDS")] = 4,
     stop_delay: Annotated[_Seconds, Parameter(env_var="TOPICSERVE_STOP_DELAY")] = 0,

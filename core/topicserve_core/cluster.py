@@ -110,8 +110,9 @@ def _on_ray(
                         raise result
                     yield result
     except (ray.exceptions.RayError, TimeoutError) as error:
+        cause = str(error).strip().rpartition("\n")[2] or f"{type(error).__name__}."
         raise Unavailable(
-            f"The Ray cluster failed: {str(error).strip().splitlines()[-1]} Each node needs "
+            f"The Ray cluster failed: {cause} Each node needs "
             f"topicserve {job[2]}, with the same extras as here."
         ) from error
 

@@ -10,6 +10,7 @@ from typing import IO, Any, Literal, NamedTuple, get_args
 
 from pydantic_core import to_json
 
+from topicserve_core.corpus.files import suffix_of
 from topicserve_core.errors import InvalidInput
 from topicserve_core.output import whole_file
 
@@ -32,7 +33,7 @@ class Shape(NamedTuple):
 
 def format_of(path: Path | None) -> OutputFormat:
     """By the file's name. JSON Lines unless it says otherwise."""
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix[1:] if path else ""
+    suffix = suffix_of(path)[1:] if path else ""
     if suffix in ("xlsx", "xls", "ods"):
         raise InvalidInput(f"--output {path}: workbooks are not written. Name a .csv file.")
     formats: tuple[OutputFormat, ...] = get_args(OutputFormat)

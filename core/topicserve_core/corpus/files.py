@@ -54,7 +54,7 @@ def _text_rows(lines: Iterator[str], path: Path, source: Source) -> Rows:
         head.append(next(lines, ""))
     lines = chain(head, lines)
     by_content = "json" if head[-1].lstrip().startswith(("{", "[")) else "csv"
-    match source.options.format or _FORMATS.get(_suffix(path), by_content):
+    match source.options.format or _FORMATS.get(suffix_of(path), by_content):
         case "json":
             return json_rows(lines, source)
         case "csv":
@@ -66,7 +66,7 @@ def _text_rows(lines: Iterator[str], path: Path, source: Source) -> Rows:
 
 def is_text_file(path: Path) -> bool:
     """Whether it is read as part of a folder."""
-    return _suffix(path) in _TEXT_SUFFIXES or _suffix(path)[1:].isdigit()
+    return suffix_of(path) in _TEXT_SUFFIXES or suffix_of(path)[1:].isdigit()
 
 
 def _folder_rows(folder: Path, source: Source) -> Rows:
@@ -98,7 +98,8 @@ def _folder_rows(folder: Path, source: Source) -> Rows:
         yield str(inner), {"id": inner.as_posix(), "text": text, "labels": labels}
 
 
-def _suffix(path: Path) -> str:
+def suffix_of(path: Path) -> str:
+    """In lower case, and from before any .gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
