@@ -2,7 +2,7 @@
 #   cpu      serves on the CPU, with no torch (the default)
 #   gpu      serves on CUDA, with no torch
 #   worker   trains and runs fine-tunes
-ARG BASE=docker.io/library/python:3.11-slim
+ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build
 RUN python3 -m venv /opt/topicserve

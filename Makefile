@@ -33,7 +33,7 @@ test-release: install
 	$(BIN)/pytest -m release
 
 # Needs buildah and root. See docs/deployment.md.
-BASE ?= docker.io/library/python:3.11-slim
+BASE ?= python:3.11-slim
 test-images: install
 	TOPICSERVE_TEST_BASE=$(BASE) $(BIN)/pytest -m images
 
