@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 from itertools import product
+from pathlib import Path
 
 import pytest
 import torch
@@ -195,6 +196,8 @@ def test_bad_files_are_refused(run, tmp_path):
     for output, message in [("in.jsonl", "overwrite"), ("", "is a folder"), ("a/b", "its folder")]:
         with pytest.raises(InvalidInput, match=message):
             run(texts(2), output=tmp_path / output)
+    with pytest.raises(InvalidInput, match=r"Name a \.jsonl file"):
+        label([tmp_path / "in.jsonl"], labels="cats,ships", model=str(tmp_path), output=Path("-"))
     with pytest.raises(InvalidInput, match="has a label already"):
         run([{"text": "cats", "labels": ["mine"]}])
     with pytest.raises(NotReady, match="Cannot load"):

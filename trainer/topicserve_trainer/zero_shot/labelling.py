@@ -92,7 +92,8 @@ def _check(corpus: Paths, output: Path, settings: LabelSettings) -> None:
             "Give --labels two or more, with commas between them, or one with --multi-label."
         )
     check_output(output, as_paths(corpus))
-    if format_of(output) not in ("jsonl", "json"):
+    # Progress is kept beside the output, and the summary goes to standard output.
+    if str(output) == "-" or format_of(output) not in ("jsonl", "json"):
         raise InvalidInput(
             f"--output {output}: labels are written as JSON Lines. Name a .jsonl file."
         )
