@@ -128,6 +128,8 @@ def report(runs: Runs) -> None:
         show(f"{title} from seed keywords alone", [*rows, ["S2vNTM as published", *published]])
     variants = ["default", *ABLATION, "paper preset", *PAPER_ABLATION]
     show("Ablation: accuracy", [runs.row(name, name, "accuracy") for name in variants])
+    tempered = [n for n in variants if n.endswith(("default", "preset")) or "temperature" in n]
+    show("Ablation: calibration error", [runs.row(n, n, "calibration_error") for n in tempered])
     decoders = [n for n in variants if n.endswith(("default", "preset", "-sampling", "-loss"))]
     show("Ablation: topic diversity", [runs.row(name, name, "diversity") for name in decoders])
     show(

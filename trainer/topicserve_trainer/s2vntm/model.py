@@ -156,6 +156,7 @@ class S2vntm(TopicModel):
         value = self.encoder.head[:-1](self.encoder.embed(batch.inputs))
         mean = self.last.direction(value)
         concentration = self.concentration(mean)[:, 0].clamp(*_LOG_CONCENTRATION_RANGE).exp()
+        concentration = concentration + recipe.least_concentration
         point = vmf.sample(mean, concentration) if self.training else mean
         weights = self.last.temper(point).softmax(dim=1)
         word_log_probs = self.words()

@@ -17,6 +17,8 @@ class Recipe:
     keyword_weight: float
     negative_weight: float
     # The rest are ours.
+    # Without self-training, short texts save more in the KL term than they lose by ignoring topics.
+    least_concentration: float
     # Each document's likelihood is divided by its length, so that long ones swamp nothing.
     per_word: bool
     # Topics are departures from the corpus's word frequencies, which embeddings cannot hold.
@@ -33,6 +35,7 @@ _DEFAULT = Recipe(
     temperature=15,
     keyword_weight=0.005,
     negative_weight=0.0005,
+    least_concentration=0,
     per_word=True,
     background=True,
     seeded_start=True,
@@ -59,6 +62,7 @@ _PAPER = Recipe(
     temperature=15,
     keyword_weight=0.2,
     negative_weight=0.02,
+    least_concentration=50,
     per_word=False,
     background=False,
     seeded_start=False,
