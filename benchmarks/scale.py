@@ -1,7 +1,7 @@
 """Time and memory of `train` and `infer` as the corpus grows to a million abstracts.
 
-    python -m benchmarks.scale                        # about 15 minutes, and 30 GB in TMPDIR
-    python -m benchmarks.scale --sizes 10000 100000   # about 2 minutes
+    python -m benchmarks.scale                        # about 25 minutes, and 30 GB in TMPDIR
+    python -m benchmarks.scale --sizes 10000 100000   # about 4 minutes
 
 Each abstract is the start of one arXiv abstract and the end of another from its field. Some of its
 words and authors are new, so the vocabulary and the list of authors never stop growing.
