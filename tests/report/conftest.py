@@ -43,7 +43,7 @@ def models(trained_store, tmp_path_factory, sample):
     return store
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")  # While it is open, no other test can run an event loop.
 def browser():
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("chromium is not on PATH.")

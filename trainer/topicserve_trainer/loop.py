@@ -23,6 +23,7 @@ _VALIDATED_DOCUMENTS = 2_000
 # With fewer, the held-out loss is too noisy to stop on.
 _LEAST_FOR_STOPPING = 30
 _DIVERGED_FACTOR = 100
+_DIVERGED_WEIGHT = 1e5
 _STEPS_A_REPORT = 50
 
 
@@ -124,10 +125,7 @@ def _step(
     course.step += 1
     course.losses.append(value := loss.item())
     if not abs(value) < course.diverged_at:
-        raise NotReady(
-            f"Training diverged: the loss was {value:.3g} at step {course.step}. Nothing was "
-            "published. Try a lower --learning-rate."
-        )
+        raise _diverged(f"the loss was {value:.3g}", course)
     if course.step == 1:
         course.diverged_at = _DIVERGED_FACTOR * max(abs(value), 10)
     model.zero_grad()
@@ -135,6 +133,13 @@ def _step(
     for rate in rates:
         rate.optimizer.step()
         rate.step()
+
+
+def _diverged(sign: str, course: _Course) -> NotReady:
+    return NotReady(
+        f"Training diverged: {sign} at step {course.step}. Nothing was published. Try a lower "
+        "--learning-rate."
+    )
 
 
 def _optimizers(model: TopicModel, schedule: Schedule) -> list[torch.optim.Optimizer]:
@@ -164,6 +169,10 @@ def _rate_schedule(optimizer: torch.optim.Optimizer, schedule: Schedule) -> LRSc
 
 @torch.no_grad()
 def _validate(model: TopicModel, held_out: Batch, course: _Course, *, keeps_best: bool) -> None:
+    # Normalised layers can keep the loss in bounds while the weights run away.
+    largest = max(float(torch.linalg.vector_norm(p, math.inf)) for p in model.parameters() if p.numel())
+    if not largest < _DIVERGED_WEIGHT:
+        raise _diverged(f"a weight was {largest:.3g}", course)
     course.history.append({"step": course.step, "loss": float(np.mean(course.losses))})
     course.losses = []
     if not len(held_out.rows):
