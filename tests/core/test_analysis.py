@@ -29,15 +29,17 @@ tokenizer = cache(lambda language="en": Tokenizer(TokenizerRules.of_language(lan
 
 
 def plain_words(text, language="en"):
-    """The definition: spaCy's own pipeline on each normalised chunk, cut every 64 characters."""
-    words = []
-    for chunk in text.split():
-        parts = re.findall(".{1,1024}", chunk)
-        chunk = "".join(unicodedata.normalize("NFKC", part) for part in parts).replace("’", "'")
-        for part in "".join(c for c in chunk if c not in "\u00ad\u200b\u2060\ufeff").split():
-            for start in range(0, len(part), 64):
-                words += [t.lower_ for t in blank(language).tokenizer(part[start : start + 64])]
-    return words
+    return [word for chunk in text.split() for word in plain_words_of_chunk(chunk, language)]
+
+
+@cache
+def plain_words_of_chunk(chunk, language):
+    """The definition: spaCy's own pipeline on the normalised chunk, cut every 64 characters."""
+    spans = re.findall(".{1,1024}", chunk)
+    chunk = "".join(unicodedata.normalize("NFKC", span) for span in spans).replace("’", "'")
+    parts = "".join(c for c in chunk if c not in "\u00ad\u200b\u2060\ufeff").split()
+    pieces = [part[start : start + 64] for part in parts for start in range(0, len(part), 64)]
+    return [token.lower_ for piece in pieces for token in blank(language).tokenizer(piece)]
 
 
 def analyzer_of(words, language="en", cache_size=200_000):
