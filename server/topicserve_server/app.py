@@ -39,6 +39,8 @@ _FLUSH_SECONDS = 2
 _SWITCH_SECONDS = 0.0002
 # Clients reconnect after this, between calls, and so find new replicas and replaced processes.
 _CONNECTION_AGE_MS = 300_000
+# Below the 1,000 unread calls at which gRPC starts to cancel them.
+_CALLS_PER_CONNECTION = 900
 
 
 def run_process(settings: ServerSettings, siblings: Siblings) -> None:
@@ -64,6 +66,9 @@ async def _serve(settings: ServerSettings, siblings: Siblings) -> None:
             ("grpc.so_reuseport", int(siblings.count > 1)),
             ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
             ("grpc.max_connection_age_ms", _CONNECTION_AGE_MS),
+            # Beyond this a client holds its calls back. Turning away a flood of small ones would
+            # take more of the core than answering them.
+            ("grpc.max_concurrent_streams", _CALLS_PER_CONNECTION),
             # On a starved machine, calls wait where the batcher cannot see them.
             ("grpc.server_max_unrequested_time_in_server", int(settings.max_queue_seconds) + 1),
         ]
