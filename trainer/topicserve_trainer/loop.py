@@ -170,7 +170,8 @@ def _rate_schedule(optimizer: torch.optim.Optimizer, schedule: Schedule) -> LRSc
 @torch.no_grad()
 def _validate(model: TopicModel, held_out: Batch, course: _Course, *, keeps_best: bool) -> None:
     # Normalised layers can keep the loss in bounds while the weights run away.
-    largest = max(float(torch.linalg.vector_norm(p, math.inf)) for p in model.parameters() if p.numel())
+    weights = [weight for weight in model.parameters() if weight.numel()]
+    largest = max(float(torch.linalg.vector_norm(weight, math.inf)) for weight in weights)
     if not largest < _DIVERGED_WEIGHT:
         raise _diverged(f"a weight was {largest:.3g}", course)
     course.history.append({"step": course.step, "loss": float(np.mean(course.losses))})
