@@ -62,7 +62,12 @@ class _OnlyResults(io.StringIO):
 
     def __init__(self) -> None:
         super().__init__()
-        self.buffer = getattr(sys.stdout, "buffer", None)  # Results are written as bytes.
+        self._real = sys.stdout
+
+    @property
+    def buffer(self) -> Any:
+        """Results are written as bytes."""
+        return self._real.buffer
 
     def write(self, text: str) -> int:
         return sys.stderr.write(text)
