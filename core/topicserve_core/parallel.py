@@ -85,13 +85,17 @@ def on_all_cores(
 def _start(function: Callable[[Any], Any]) -> None:
     global _function
     _function = function
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    follow_parent()
+
+
+def follow_parent() -> None:
+    """In a child process: leave Ctrl-C to the parent, and end if the parent is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
 def _end_with_parent() -> None:
-    """A pool's workers would otherwise wait for ever for a parent that was killed."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 import tempfile
-import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +17,7 @@ from prometheus_client import multiprocess, values
 
 from topicserve_core.errors import NotReady, TopicserveError
 from topicserve_core.logs import start_logging
+from topicserve_core.parallel import follow_parent
 from topicserve_core.startup import keep_torch_out
 from topicserve_server import ports
 from topicserve_server.access import check_access
@@ -57,8 +57,7 @@ def _run(settings: ServerSettings, siblings: Siblings) -> None:
 
 
 def _run_child(settings: ServerSettings, siblings: Siblings) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the supervisor too.
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    follow_parent()
     start_logging(settings.logs)
     # A replacement takes over its forerunner's counters, so their files do not pile up.
     values.ValueClass = values.MultiProcessValue(lambda: siblings.index)
@@ -67,12 +66,6 @@ def _run_child(settings: ServerSettings, siblings: Siblings) -> None:
     except TopicserveError as error:
         _log.error("%s", error)
         sys.exit(1)
-
-
-def _die_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
 
 
 class _Supervisor:
