@@ -11,7 +11,7 @@ from topicserve_core.corpus import clean_name
 from topicserve_core.errors import NotFound, NotReady, near_matches, quoted
 from topicserve_core.record import Record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The id of a topic until the store gives it one.
 NEW_TOPIC = 0
 MAX_TOPICS = 2_000
@@ -70,6 +70,8 @@ class Curation(Record):
     # Digests, so that nothing of what was removed can be read here.
     removed_authors: tuple[str, ...] = ()
     removed_documents: tuple[str, ...] = ()
+    # Of a removed document's id, each with a sketch of its text, to know it when lightly edited.
+    removed_ids: dict[str, str] = {}
 
 
 class Assessment(Record):
@@ -122,8 +124,10 @@ class ModelInfo(Record):
     history: tuple[dict[str, float], ...] = ()
     curation: Curation = Curation()
     parent_version: int | None = None
-    # The fine-tune job that built it, and what that found.
+    # The fine-tune job that built it.
     job_id: str | None = None
+    # What it changed, in words that quote no document or author: "2 corrections, 1 removed author".
+    changes: str = ""
     assessment: Assessment | None = None
 
     @property
