@@ -10,7 +10,7 @@ from topicserve_core.errors import NotReady
 from topicserve_core.manifest import Assessment, Manifest
 from topicserve_core.runtime import DeviceChoice
 from topicserve_core.store.store import Store
-from topicserve_trainer.loop import choose_training_device
+from topicserve_trainer.device import choose_training_device
 from topicserve_trainer.progress import Progress, between, silent
 from topicserve_trainer.revision import Revision
 from topicserve_trainer.scratch import scratch_folder

@@ -8,7 +8,6 @@ import torch
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
 from topicserve_core.errors import NotReady
-from topicserve_core.runtime import DeviceChoice
 from topicserve_trainer.batches import Batch
 from topicserve_trainer.dataset import Dataset
 from topicserve_trainer.encoder import RowAdagrad
@@ -25,13 +24,6 @@ _LEAST_FOR_STOPPING = 30
 _DIVERGED_FACTOR = 100
 _DIVERGED_WEIGHT = 1e5
 _STEPS_A_REPORT = 50
-
-
-def choose_training_device(choice: DeviceChoice) -> torch.device:
-    if choice == "cuda" and not torch.cuda.is_available():
-        cause = "finds no GPU" if torch.version.cuda else "is a CPU build"
-        raise NotReady(f"--device cuda cannot be used: torch {torch.__version__} {cause}.")
-    return torch.device("cuda" if choice != "cpu" and torch.cuda.is_available() else "cpu")
 
 
 @dataclass

@@ -14,9 +14,9 @@ from topicserve_core.store.store import Store
 from topicserve_trainer.build import build_draft
 from topicserve_trainer.curation import carry_documents, carry_topics
 from topicserve_trainer.describe import name_topics
+from topicserve_trainer.device import choose_training_device
 from topicserve_trainer.first_answers import FirstAnswers
 from topicserve_trainer.identity import inherit_ids, inherit_start
-from topicserve_trainer.loop import choose_training_device
 from topicserve_trainer.plan import plan_topics
 from topicserve_trainer.progress import Progress, silent
 from topicserve_trainer.resume import identify_run, resumable

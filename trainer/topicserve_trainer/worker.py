@@ -73,8 +73,8 @@ def _warm_up(store: Store, device: "DeviceChoice") -> Work:
     """Load what a job needs, so that the first is as quick as the rest."""
     import torch
 
+    from topicserve_trainer.device import choose_training_device
     from topicserve_trainer.finetune import fine_tune
-    from topicserve_trainer.loop import choose_training_device
 
     training_device = choose_training_device(device)
     _log.info("Jobs run on %s, with %d CPU threads", training_device, torch.get_num_threads())

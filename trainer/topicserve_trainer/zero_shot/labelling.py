@@ -14,7 +14,7 @@ from topicserve_core.errors import InvalidInput
 from topicserve_core.output import check_output
 from topicserve_core.result_files import format_of
 from topicserve_core.runtime import DeviceChoice
-from topicserve_trainer.loop import choose_training_device
+from topicserve_trainer.device import choose_training_device
 from topicserve_trainer.progress import Progress, silent
 from topicserve_trainer.zero_shot.expert import Expert
 from topicserve_trainer.zero_shot.journal import Journal, open_journal
