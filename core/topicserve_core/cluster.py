@@ -1,4 +1,4 @@
-"""Runs a function over the parts of a corpus with Ray Data. parallel.py does so on one machine.
+"""Runs a function over the parts of a corpus as Ray tasks. parallel.py does so on one machine.
 
 This process reads the corpus and takes the results, so the nodes share no files with it.
 """
@@ -6,14 +6,13 @@ This process reads the corpus and takes the results, so the nodes share no files
 import io
 import logging
 import os
-import pickle
 import socket
 import sys
-import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import lru_cache
 from importlib.metadata import version
-from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -21,14 +20,11 @@ from topicserve_core.errors import InvalidInput, NotReady, TopicserveError, Unav
 from topicserve_core.parallel import Mapper, on_all_cores
 from topicserve_core.startup import keep_torch_out
 
-# Ray Data cannot draw from an iterator, so parts go in rounds. Each ends with some workers idle.
-_PARTS_A_CORE = 8
-_MOST_PARTS_A_ROUND = 256
-# Ray Data's default is to try for ever, even a part that kills every worker it meets.
-_RETRIES = 8
-
-# In a worker: the function of the latest job, which keeps its caches from part to part.
-_loaded: dict[str, Callable[[Any], Any]] = {}
+# Parts that are sent and not yet taken back. Enough that a slow one leaves no core idle.
+_PARTS_PER_CORE = 4
+_MAX_PARTS_IN_FLIGHT = 256
+_MAX_RETRIES = 8
+_TIMEOUT_SECONDS = 30 * 60
 
 
 @contextmanager
@@ -40,7 +36,6 @@ def mapper_for(address: str | None) -> Iterator[Mapper]:
     _check_reachable(address)
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
-    import ray.data
 
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
@@ -48,10 +43,6 @@ def mapper_for(address: str | None) -> Iterator[Mapper]:
         raise Unavailable(f"Cannot join the Ray cluster at {address}: {error}") from None
     with redirect_stdout(_OnlyResults()):
         try:
-            context = ray.data.DataContext.get_current()
-            context.execution_options.preserve_order = True
-            context.enable_progress_bars = False
-            logging.getLogger("ray.data").setLevel(logging.CRITICAL)
             yield _on_ray
         finally:
             ray.shutdown()
@@ -85,7 +76,7 @@ def _check_reachable(address: str) -> None:
     except ValueError:
         raise InvalidInput(
             f"--ray {quoted(address)}: give the head node's HOST:PORT, or auto. Run the command "
-            "on one of the cluster's nodes, since Ray Data does not work over ray://."
+            "on one of the cluster's nodes: ray:// is not supported."
         ) from None
     except OSError as error:
         raise Unavailable(
@@ -99,48 +90,44 @@ def _on_ray(
 ) -> Iterator[Any]:
     import ray
 
-    # Parts and results travel as bytes, which Ray Data carries without converting them.
-    job = uuid.uuid4().hex, ray.put(pickle.dumps(function)), version("topicserve")
-    parts = iter(parts)
+    def max_in_flight() -> int:
+        """Asked again for each part, since nodes come and go."""
+        cores = int(ray.cluster_resources().get("CPU", 0))
+        return min(cores * _PARTS_PER_CORE, _MAX_PARTS_IN_FLIGHT)
+
+    if not max_in_flight():
+        raise NotReady("The Ray cluster has no CPUs. Start a node with `ray start --address`.")
+    task = ray.remote(max_retries=_MAX_RETRIES)(_run)
+    # Inside a tuple, the function stays a reference: Ray does not unpack it for every part.
+    job = ray.put(function), version("topicserve")
+    running: deque[Any] = deque()
     try:
-        while items := [{"part": pickle.dumps(part)} for part in islice(parts, _round_size())]:
-            dataset: Any = ray.data.from_items(items, override_num_blocks=len(items))
-            del items
-            results = dataset.map_batches(
-                _run, fn_args=job, batch_size=None, batch_format="pyarrow", max_retries=_RETRIES
-            )
-            for batch in results.iter_batches(batch_size=None, batch_format="pyarrow"):
-                for result in map(pickle.loads, batch["result"].to_pylist()):
-                    if isinstance(result, TopicserveError):
-                        raise result
-                    yield result
-    except (ray.exceptions.RayError, TimeoutError) as error:
+        for part in parts:
+            running.append(task.remote(job, part))
+            while len(running) > max_in_flight():
+                yield ray.get(running.popleft(), timeout=_TIMEOUT_SECONDS)
+        while running:
+            yield ray.get(running.popleft(), timeout=_TIMEOUT_SECONDS)
+    except ray.exceptions.RayError as error:
+        if isinstance(ours := getattr(error, "cause", None), TopicserveError):
+            raise ours from None
         cause = str(error).strip().rpartition("\n")[2] or f"{type(error).__name__}."
         raise Unavailable(
             f"The Ray cluster failed: {cause} Each node needs "
-            f"topicserve {job[2]}, with the same extras as here."
+            f"topicserve {job[1]}, with the same extras as here."
         ) from error
 
 
-def _round_size() -> int:
+def _run(job: Any, part: Any) -> Any:
+    return _load(*job)(part)
+
+
+@lru_cache(maxsize=1)
+def _load(function: Any, wanted_version: str) -> Any:
+    """A worker keeps the latest job's function, and so its caches, from part to part."""
     import ray
 
-    if not (cores := int(ray.cluster_resources().get("CPU", 0))):
-        raise NotReady("The Ray cluster has no CPUs. Start a node with `ray start --address`.")
-    return min(cores * _PARTS_A_CORE, _MOST_PARTS_A_ROUND)
-
-
-def _run(batch: Any, job: str, function: Any, wanted_version: str) -> dict[str, list[bytes]]:
-    import ray
-
-    try:
-        if (found := version("topicserve")) != wanted_version:
-            raise NotReady(f"A Ray node has topicserve {found}. Install {wanted_version} on it.")
-        if job not in _loaded:
-            keep_torch_out()
-            _loaded.clear()
-            _loaded[job] = pickle.loads(ray.get(function))
-        results = [_loaded[job](pickle.loads(part)) for part in batch["part"].to_pylist()]
-    except TopicserveError as error:
-        results = [error]
-    return {"result": list(map(pickle.dumps, results))}
+    if (found := version("topicserve")) != wanted_version:
+        raise NotReady(f"A Ray node has topicserve {found}. Install {wanted_version} on it.")
+    keep_torch_out()
+    return ray.get(function)

@@ -77,7 +77,7 @@ class RayCluster:
         """A worker of the second node that is running a part, if there is one."""
         for process in self.second_node.children():
             with suppress(psutil.Error):
-                if " ".join(process.cmdline()).startswith("ray::MapBatches"):
+                if " ".join(process.cmdline()).startswith("ray::_run"):
                     return process
         return None
 
