@@ -2,18 +2,28 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
+from rich.text import Text
 
 from topicserve_core.manifest import Manifest
+from topicserve_core.terminal import escape_controls
 
 _SHOWN_WORDS = 8
 
+
+class _Console(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        """rich passes every string through here, those in a table's cells too."""
+        return super().render_str(escape_controls(text), **options)
+
+
 # Users' text stays text: a label such as [red] or :smile: is printed as it is.
-out = Console(markup=False, emoji=False, highlight=False)
-err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+out = _Console(markup=False, emoji=False, highlight=False)
+err = _Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 if not out.is_terminal:
     out.width = 1_000  # In a pipe or a log, each row stays on one line.
 
@@ -21,13 +31,14 @@ if not out.is_terminal:
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, float], None]]:
     """A bar on a terminal, and a line for each stage in a log."""
-    columns = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn())
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
     with Progress(
         *columns, TimeElapsedColumn(), console=err, transient=True, disable=not err.is_terminal
     ) as bar:
         task = bar.add_task("", total=1)
 
         def report(stage: str, done: float) -> None:
+            stage = escape_controls(stage)
             if not err.is_terminal and stage != bar.tasks[0].description:
                 err.print(stage)
             bar.update(task, description=stage, completed=done)

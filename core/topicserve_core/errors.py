@@ -7,6 +7,8 @@ from collections.abc import Collection, Sequence
 
 from rapidfuzz import fuzz, process, utils
 
+from topicserve_core.terminal import escape_controls
+
 _QUOTED_CHARACTERS = 80
 
 
@@ -17,7 +19,7 @@ class TopicserveError(Exception):
     """
 
     def __init__(self, message: str, *, field: str = "", suggestions: Sequence[str] = ()) -> None:
-        super().__init__(message + did_you_mean(suggestions))
+        super().__init__(escape_controls(message) + did_you_mean(suggestions))
         self.field = field
         self.suggestions = list(suggestions)
 

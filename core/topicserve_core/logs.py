@@ -7,6 +7,8 @@ from typing import Literal
 from pythonjsonlogger.core import RESERVED_ATTRS
 from pythonjsonlogger.json import JsonFormatter
 
+from topicserve_core.terminal import escape_controls
+
 LogFormat = Literal["text", "json"]
 LogLevel = Literal["debug", "info", "warning"]
 
@@ -18,6 +20,10 @@ class LogSettings:
 
 
 class _TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        # Later lines are indented, so that a name with a line break cannot pass for a record.
+        return escape_controls(super().format(record)).replace("\n", "\n  ")
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         fields = (f"{k}={v}" for k, v in vars(record).items() if k not in RESERVED_ATTRS)
         return " ".join([super().formatMessage(record), *fields])
