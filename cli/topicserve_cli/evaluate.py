@@ -1,8 +1,9 @@
 """topicserve evaluate"""
 
-from json import dumps
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import to_json
 
 from topicserve_cli.display import err, out, progress_bar, table
 from topicserve_cli.options import (
@@ -89,7 +90,7 @@ def evaluate(
     sources = {"corpus": names, "reference": str(reference or names)}
     report = {"model": manifest.reference, **sources, **figures}
     if json:
-        print(dumps(report, indent=2, ensure_ascii=False))
+        print(to_json(report, indent=2, inf_nan_mode="null").decode())
     else:
         _print_tables(report)
     for warning in report["warnings"]:

@@ -78,6 +78,8 @@ def infer(
     options = Options(None if all_topics else top_k, min_confidence, explain)
     counts = len(manifest.labels), len(manifest.topics)
     labels, topics = (min(count, options.top_k or count) for count in counts)
+    if manifest.multi_label:  # A row has each label that applies, whatever --top-k is.
+        labels = len(manifest.labels)
     documents = read_corpus(corpus, reading.text_only(), err.print)
     with mapper_for(ray) as mapper:
         if ray:

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple, get_args
@@ -18,6 +19,7 @@ OutputFormat = Literal["jsonl", "json", "csv", "tsv", "parquet"]
 _Row = dict[str, Any]
 
 _ROW_GROUP_SIZE = 4_096
+_to_json = partial(to_json, inf_nan_mode="null")
 # A spreadsheet starts a new cell after these too, if it expects another separator than ours.
 _FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[\s"]*[=+\-@＝＋－＠])|^(?=[\t\r])""")
 _NUMBER = re.compile(r"[+-]?\d+(?:\.\d+)?")
@@ -46,9 +48,9 @@ def write_results(
     with whole_file(path) as file:
         match kind:
             case "jsonl":
-                file.writelines(to_json(row) + b"\n" for row in rows)
+                file.writelines(_to_json(row) + b"\n" for row in rows)
             case "json":
-                file.writelines((b",\n" if i else b"[\n") + to_json(r) for i, r in enumerate(rows))
+                file.writelines((b",\n" if i else b"[\n") + _to_json(r) for i, r in enumerate(rows))
                 file.write(b"\n]\n")
             case "csv" | "tsv":
                 _write_table(iter(rows), file, "," if kind == "csv" else "\t", shape)
@@ -63,24 +65,31 @@ def as_plain_cell(text: str) -> str:
 
 def _write_table(rows: Iterator[_Row], file: IO[bytes], separator: str, shape: Shape) -> None:
     plain = ["id", "status", "label", "confidence", "calibrated", "known_word_share"]
-    ranked = [
-        (f"{kind}_{rank + 1}_{part}", f"{kind}s", rank, part)
-        for kind, count, parts in (
-            ("label", shape.labels, ("name", "score", "selected")),
-            ("topic", shape.topics, ("id", "name", "weight")),
-        )
+    ranked = {
+        "label": (shape.labels, ("name", "score", "selected")),
+        "topic": (shape.topics, ("id", "name", "weight")),
+    }
+
+    def cell(value: Any) -> Any:
+        return as_plain_cell(value) if isinstance(value, str) else value
+
+    def cells(row: _Row) -> list[Any]:
+        values = [cell(row[name]) for name in plain]
+        for kind, (count, parts) in ranked.items():
+            entries = row[f"{kind}s"]
+            values += [cell(entry[part]) for entry in entries for part in parts]
+            values += [None] * len(parts) * (count - len(entries))
+        for part in ("word", "weight") if shape.words else ():
+            values.append(cell(", ".join(str(entry[part]) for entry in row["words"])))
+        return values
+
+    header = plain + [
+        f"{kind}_{rank + 1}_{part}"
+        for kind, (count, parts) in ranked.items()
         for rank in range(count)
         for part in parts
     ]
-
-    def cells(row: _Row) -> list[Any]:
-        values = [row[name] for name in plain]
-        values += [row[key][i][part] if i < len(row[key]) else None for _, key, i, part in ranked]
-        if shape.words:
-            values.append(", ".join(entry["word"] for entry in row["words"]))
-        return [as_plain_cell(value) if isinstance(value, str) else value for value in values]
-
-    table = [[*plain, *(name for name, *_ in ranked), *["words"] * shape.words]]
+    table = [header + ["words", "word_weights"] * shape.words]
     while table := table + list(map(cells, islice(rows, 256))):
         csv.writer(text := io.StringIO(), delimiter=separator).writerows(table)
         file.write(text.getvalue().encode())

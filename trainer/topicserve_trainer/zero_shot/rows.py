@@ -1,6 +1,7 @@
 """A corpus's rows, written out again as JSON Lines with nothing lost."""
 
 import json
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -26,10 +27,12 @@ def write_rows(rows: Iterable[Row], path: Path) -> None:
 def _dump(value: object) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_dump(str(k))}: {_dump(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_dump, value)) + "]"
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
     if isinstance(value, Number):
         return value
+    if isinstance(value, float) and not math.isfinite(value):
+        return "null"
     return json.dumps(value, ensure_ascii=False, default=as_text)
