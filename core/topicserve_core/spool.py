@@ -29,6 +29,11 @@ def batches(items: Iterable[_T], size: Callable[[_T], int], limit: int) -> Itera
         yield batch
 
 
+def first_batch(items: Iterable[_T], size: Callable[[_T], int], limit: int) -> list[_T]:
+    """The rest of an iterator is left unread."""
+    return next(batches(items, size, limit), [])
+
+
 class Spool(Sequence[_T]):
     """The first 100 MB stay in memory. The rest is in a nameless file in TMPDIR.
 

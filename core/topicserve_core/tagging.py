@@ -10,7 +10,7 @@ from topicserve_core.corpus import Document
 from topicserve_core.engine import Engine, Options
 from topicserve_core.manifest import Manifest
 from topicserve_core.parallel import Mapper
-from topicserve_core.spool import batches
+from topicserve_core.spool import batches, first_batch
 from topicserve_core.store.copies import Copy
 from topicserve_core.store.store import Store
 
@@ -56,8 +56,9 @@ def tag_on(
 
 
 def _in_batches(documents: Iterable[Document]) -> Iterator[list[Document]]:
+    """Fewer of them if they are long."""
     remaining = iter(documents)
-    while batch := list(islice(remaining, _BATCH_SIZE)):
+    while batch := first_batch(islice(remaining, _BATCH_SIZE), Document.size, _BYTES_A_PART):
         yield batch
 
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from topicserve_core.corpus.limits import MAX_COLUMNS
 from topicserve_core.corpus.options import NONE, ReadOptions
 from topicserve_core.corpus.source import Row, Source
 from topicserve_core.errors import InvalidInput, near_matches, quoted
@@ -14,10 +15,14 @@ from topicserve_core.errors import InvalidInput, near_matches, quoted
 _LISTED_COLUMNS = 30
 
 
-@lru_cache(maxsize=4_096)
 def fold(name: str) -> str:
     """`Author/s`, `authors` and ` AUTHOR ` are one name."""
-    letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", name[:200]).casefold())
+    return _fold(name[:200])
+
+
+@lru_cache(maxsize=2 * MAX_COLUMNS)
+def _fold(name: str) -> str:
+    letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", name).casefold())
     return re.sub("ies$", "y", letters).removesuffix("s")
 
 

@@ -6,21 +6,23 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from topicserve_core.corpus.columns import guess_columns
+from topicserve_core.corpus.limits import MAX_ROW_LENGTH
 from topicserve_core.corpus.source import Rows, Source
 from topicserve_core.corpus.tables import HEAD_ROWS, Cells, Header, find_header, table_rows
+from topicserve_core.corpus.text_file import TextFile
 from topicserve_core.errors import quoted
 
 _SEPARATORS = ",\t;|"
 # For a table of one column, whose commas are all part of the text.
 _NO_SEPARATOR = "\x1f"
-_HEAD_LINES = 1_000
 
 
-def delimited_rows(lines: Iterator[str], source: Source) -> Rows:
+def delimited_rows(file: TextFile, source: Source) -> Rows:
     """The separator is the one that gives the likeliest header."""
     csv.field_size_limit(2**31 - 1)  # By default, a long article is an error.
     options = source.options
-    head = list(islice(lines, _HEAD_LINES + (options.header_row or 0)))
+    lines = file.lines()
+    head = list(islice(lines, len(file.head)))
     if not any(map(str.strip, head)):
         return iter(())
     headers = {}
@@ -43,18 +45,27 @@ def delimited_rows(lines: Iterator[str], source: Source) -> Rows:
 
 
 def _parse(lines: Iterable[str], separator: str, *, quotes: bool, strict: bool) -> Iterator[Cells]:
+    number, length = 1, 0
+
+    def limited() -> Iterator[str]:
+        """Quoted cells can spread one row over any number of lines."""
+        nonlocal length
+        for line in lines:
+            if strict and (length := length + len(line)) > MAX_ROW_LENGTH:
+                raise csv.Error
+            yield line
+
     reader = csv.reader(
-        lines,
+        limited(),
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
         skipinitialspace=separator != " ",
         strict=strict,
     )
-    number = 1
     try:
         for cells in reader:
             yield number, cells
-            number = reader.line_num + 1
+            number, length = reader.line_num + 1, 0
     except csv.Error as error:
         raise csv.Error(number) from error
 
@@ -102,6 +113,7 @@ def _checked(rows: Iterator[Cells], header: Header, source: Source) -> Iterator[
     except csv.Error as error:
         raise source.error(
             f"line {error}",
-            'a quoted cell is not closed where it should be. Double each " inside it, or give '
-            "--ignore-quotes if the file does not use quoting.",
+            f"a quoted cell is not closed where it should be, or within {MAX_ROW_LENGTH:,} "
+            'characters. Double each " inside it, or give --ignore-quotes if the file does not '
+            "use quoting.",
         ) from None

@@ -7,13 +7,15 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from topicserve_core.corpus.delimited import delimited_rows
 from topicserve_core.corpus.json_rows import json_rows
+from topicserve_core.corpus.limits import MAX_BUFFERED_BYTES, MAX_ROW_LENGTH, TOO_DEEP, TOO_LONG
 from topicserve_core.corpus.source import Rows, Source
+from topicserve_core.corpus.text_file import TextFile
 from topicserve_core.errors import InvalidInput
 
 STANDARD_INPUT = Path("-")
@@ -34,34 +36,47 @@ def file_rows(path: Path, source: Source, *, whole: bool) -> Rows:
         if kind := _UNREAD.get(start[:4]):
             raise InvalidInput(f"{source.name} is in {kind} format. Extract its text first.")
         if start.startswith((_PARQUET, *_WORKBOOKS)):
-            seekable = file if isinstance(file, io.BufferedReader) and file.seekable() else None
             if start.startswith(_PARQUET):
                 from topicserve_core.corpus.parquet import parquet_rows
 
-                yield from parquet_rows(seekable or io.BytesIO(file.read()), source, whole=whole)
+                yield from parquet_rows(_seekable(file, source), source, whole=whole)
             else:
                 from topicserve_core.corpus.workbook import workbook_rows
 
-                yield from workbook_rows(seekable or io.BytesIO(file.read()), source)
+                yield from workbook_rows(_seekable(file, source), source)
             return
-        with _decode(file, source.options.encoding) as lines:
-            yield from _text_rows(lines, path, source)
+        with _decode(file, source) as text:
+            yield from _text_rows(text, path, source)
 
 
-def _text_rows(lines: Iterator[str], path: Path, source: Source) -> Rows:
-    head = [next(lines, "")]
-    while head[-1].isspace():
-        head.append(next(lines, ""))
-    lines = chain(head, lines)
-    by_content = "json" if head[-1].lstrip().startswith(("{", "[")) else "csv"
+def _seekable(file: IO[bytes], source: Source) -> IO[bytes]:
+    if isinstance(file, io.BufferedReader) and file.seekable():
+        return file
+    if len(data := file.read(MAX_BUFFERED_BYTES + 1)) > MAX_BUFFERED_BYTES:
+        raise InvalidInput(
+            f"{source.name} has over {MAX_BUFFERED_BYTES:,} bytes, which would be held in memory. "
+            "Save it as a file, without gzip."
+        )
+    return io.BytesIO(data)
+
+
+def _text_rows(file: TextFile, path: Path, source: Source) -> Rows:
+    by_content = "json" if "".join(file.head).lstrip().startswith(("{", "[")) else "csv"
     match source.options.format or _FORMATS.get(suffix_of(path), by_content):
         case "json":
-            return json_rows(lines, source)
+            return json_rows(file, source)
         case "csv":
-            return delimited_rows(lines, source)
+            return delimited_rows(file, source)
         case "text":
-            return iter([("the text", {"id": source.name, "text": "".join(lines)})])
-    return ((f"line {i}", {"text": line}) for i, line in enumerate(lines, start=1) if line.strip())
+            return iter([("the text", {"id": source.name, "text": _one_text(file, source)})])
+    lines = enumerate(file.lines(), start=1)
+    return ((f"line {number}", {"text": line}) for number, line in lines if line.strip())
+
+
+def _one_text(file: TextFile, source: Source) -> str:
+    if (text := file.read(MAX_ROW_LENGTH)) is None:
+        raise InvalidInput(f"{source.name} {TOO_LONG}")
+    return text
 
 
 def is_text_file(path: Path) -> bool:
@@ -77,6 +92,10 @@ def _folder_rows(folder: Path, source: Source) -> Rows:
 
     paths = []
     for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
+        if any(
+            Path(parent).samefile(folder / up) for up in Path(parent).relative_to(folder).parents
+        ):
+            raise InvalidInput(f"{parent} is a link to a folder that holds it. Remove the link.")
         folders[:] = [name for name in folders if not name.startswith(_HIDDEN)]
         paths += [Path(parent, name) for name in files if not name.startswith(_HIDDEN)]
     paths.sort()
@@ -91,9 +110,9 @@ def _folder_rows(folder: Path, source: Source) -> Rows:
         paths = list(filter(is_text_file, paths))
     for path in paths:
         inner = path.relative_to(folder)
-        encoding = source.options.encoding
-        with _open(path, str(path), encoding) as file, _decode(file, encoding) as lines:
-            text = "".join(lines)
+        one = replace(source, name=str(path))
+        with _open(path, one.name, one.options.encoding) as file, _decode(file, one) as decoded:
+            text = _one_text(decoded, one)
         labels = list(inner.parts[:-1][:1])
         yield str(inner), {"id": inner.as_posix(), "text": text, "labels": labels}
 
@@ -120,13 +139,10 @@ def _open(path: Path, name: str, encoding: str) -> Iterator[Any]:
         reason = getattr(error, "strerror", None) or error
         raise InvalidInput(f"Cannot read {name}: {reason}.") from None
     except RecursionError:
-        raise InvalidInput(f"Cannot read {name}: it is nested too deeply.") from None
+        raise InvalidInput(f"Cannot read {name}: it {TOO_DEEP}") from None
 
 
 @contextmanager
-def _decode(file: Any, encoding: str) -> Iterator[Iterator[str]]:
-    with io.TextIOWrapper(file, encoding) as lines:
-        first = lines.readline().removeprefix("\ufeff")
-        if first.count("\0") > len(first) / 4:  # UTF-16 can decode as UTF-8 without an error.
-            raise UnicodeError
-        yield chain([first], lines)
+def _decode(file: Any, source: Source) -> Iterator[TextFile]:
+    with io.TextIOWrapper(file, source.options.encoding) as text:
+        yield TextFile(text, source)

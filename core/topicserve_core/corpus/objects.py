@@ -8,8 +8,8 @@ from typing import Any
 from topicserve_core.corpus.document import Document
 from topicserve_core.corpus.options import ReadOptions
 from topicserve_core.corpus.reader import read_corpus, to_entries
-from topicserve_core.corpus.source import Note, Row, Rows, Source, no_note
-from topicserve_core.corpus.values import Repeated, is_missing
+from topicserve_core.corpus.source import Note, Rows, Source, no_note
+from topicserve_core.corpus.values import is_missing, row_maker
 from topicserve_core.errors import InvalidInput, quoted
 
 # A dataframe, an iterable of texts or of mappings, a mapping of columns, a path or a list of Paths.
@@ -54,12 +54,14 @@ def _items(data: Data) -> Iterable[Any]:
     if hasattr(data, "itertuples"):  # pandas
         if any(name is not None and name not in data.columns for name in data.index.names):
             data = data.reset_index()  # A named index is a column, often the ids.
-        return _records(list(data.columns), data.itertuples(index=False, name=None))
+        return map(row_maker(list(data.columns)), data.itertuples(index=False, name=None))
     if hasattr(data, "columns") and hasattr(data, "__arrow_c_stream__"):  # Arrow, Polars, DuckDB
         from pyarrow import RecordBatchReader
 
+        from topicserve_core.corpus.arrow import arrow_rows
+
         batches = RecordBatchReader.from_stream(data)
-        return (row for batch in batches for row in batch.to_pylist())
+        return (row for batch in batches for row in arrow_rows(batch))
     if not isinstance(data, Mapping):
         if not isinstance(data, Iterable):
             raise InvalidInput(
@@ -70,13 +72,4 @@ def _items(data: Data) -> Iterable[Any]:
         return [data]
     if len(set(map(len, data.values()))) > 1:
         raise InvalidInput("The data has columns of different lengths.")
-    return _records(list(data), zip(*data.values(), strict=True))
-
-
-def _records(names: list[Any], rows: Iterable[tuple[Any, ...]]) -> Iterator[Row]:
-    repeated = {name for name in names if names.count(name) > 1}
-    for cells in rows:
-        row = dict(zip(names, cells, strict=True))
-        for name in repeated:
-            row[name] = Repeated(c for n, c in zip(names, cells, strict=True) if n == name)
-        yield row
+    return map(row_maker(list(data)), zip(*data.values(), strict=True))

@@ -9,7 +9,7 @@ from topicserve_core.errors import quoted
 
 _SEPARATORS = re.compile(r"(?<!&amp)[;；，、|\n]|(?<=[\u4e00-\u9fff]),(?=[\u4e00-\u9fff])")
 _AND = re.compile(r"(?:^|\s)(?:and|AND|und|&)\s")
-_ET_AL = re.compile(r"[,;]?\s+(?:et al\.?|and others)$")
+_ET_AL = re.compile(r"[,;]?(?<!\s)\s+(?:et al\.?|and others)$")
 _NOBODY = re.compile(r"\[(?:anonymous|no author.*)\]|no authors listed|n/a", re.IGNORECASE)
 _SUFFIX = re.compile(r"(?:[JS]r|II|III|IV|2nd|3rd|Ph\.?D|Esq|Inc|Ltd|LLC)\.?")
 _ORGANISATION = re.compile(
@@ -26,8 +26,9 @@ def author_splitter(column: str, cells: Collection[str]) -> Callable[[str], list
     """Where a cell alone is unclear, the column's other cells show how it writes names."""
     votes: Counter[str | None] = Counter()
     for cell in cells:
+        separated = _SEPARATORS.search(cell)
         for parts in _stretches(cell):
-            if len(parts) == 2 and _SEPARATORS.search(cell):
+            if len(parts) == 2 and separated:
                 votes[_plain_style(parts) or "inverted"] += 1
             elif len(parts) == 1 and "," in parts[0]:
                 votes["inverted"] += 1
@@ -73,6 +74,7 @@ def author_splitter(column: str, cells: Collection[str]) -> Callable[[str], list
 def _stretches(cell: str) -> Iterator[list[str]]:
     """The text between separators that leave no doubt, each stretch cut at its commas."""
     pieces = _SEPARATORS.split(_ET_AL.sub("", cell))
+    capitals = cell.isupper()
     for piece in pieces:
         phrases = piece.split(",")
         if _ORGANISATION.search(phrases[0]) and not any(map(_has_initials, phrases[1:])):
@@ -80,15 +82,15 @@ def _stretches(cell: str) -> Iterator[list[str]]:
             continue
         marked = ",".join(p if _ORGANISATION.search(p) else _AND.sub(";", p) for p in phrases)
         for stretch in marked.split(";"):
-            parts: list[str] = []
+            parts: list[list[str]] = []
             for part in filter(None, map(str.strip, stretch.split(","))):
                 # `J. R.` and `Jr.` are nobody on their own.
-                if parts and (_SUFFIX.fullmatch(part) or _are_initials(part, cell)):
-                    parts[-1] += f", {part}"
+                if parts and (_SUFFIX.fullmatch(part) or _are_initials(part, capitals)):
+                    parts[-1].append(part)
                 else:
-                    parts.append(part)
+                    parts.append([part])
             if parts:
-                yield parts
+                yield list(map(", ".join, parts))
 
 
 def _plain_style(parts: list[str]) -> _Style | None:
@@ -110,11 +112,11 @@ def _is_one_word(name: str) -> bool:
 
 
 def _has_initials(name: str) -> bool:
-    words = name.split()
-    return len(words) > 1 and any(_are_initials(word, name) for word in words)
+    words, capitals = name.split(), name.isupper()
+    return len(words) > 1 and any(_are_initials(word, capitals) for word in words)
 
 
-def _are_initials(text: str, context: str) -> bool:
+def _are_initials(text: str, capitals: bool) -> bool:
     """`J`, `J.-P.` and `JRR` are. Where all is in capitals, `LEE` is not."""
-    longest = 1 if context.isupper() else 4
+    longest = 1 if capitals else 4
     return text.isupper() and all(len(run) <= longest for run in re.split(r"[\s.-]+", text))

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from sys import getsizeof
 from typing import Any, NamedTuple
 
+from topicserve_core.corpus import limits
 from topicserve_core.corpus.columns import Columns, choose_columns, describe, missed_body
 from topicserve_core.corpus.document import Document, clean_names
 from topicserve_core.corpus.files import STANDARD_INPUT, file_rows
@@ -17,12 +19,14 @@ from topicserve_core.corpus.people import author_splitter
 from topicserve_core.corpus.source import Note, Row, Rows, Source, no_note
 from topicserve_core.corpus.values import Repeated, as_names, as_text
 from topicserve_core.errors import InvalidInput, quoted
-from topicserve_core.spool import Spool
+from topicserve_core.spool import Spool, first_batch
 
 # When only the text is read, the columns are chosen from this many rows.
 _SAMPLE_ROWS = 256
+_SAMPLE_BYTES = 50_000_000
 # How a column separates names is judged from this many distinct cells.
 _JUDGED_CELLS = 50_000
+_JUDGED_LENGTH = 5_000_000
 # What Scopus writes in an empty cell, and what would then become a topic.
 _NO_ABSTRACT = "[No abstract available]"
 _Placed = tuple[str, Row]
@@ -65,11 +69,18 @@ def as_paths(paths: Paths) -> list[Path]:
 
 
 def to_entries(rows: Rows, source: Source, id_prefix: str = "") -> Iterator[Entry]:
+    def size(placed: _Placed) -> int:
+        try:
+            return _size(placed[1])
+        except RecursionError:
+            raise source.error(placed[0], f"it {limits.TOO_DEEP}") from None
+
+    rows = _not_too_wide(rows, source)
     sample: Sequence[_Placed]
     if source.options == source.options.text_only():
-        sample = list(islice(rows, _SAMPLE_ROWS))
+        sample = first_batch(islice(rows, _SAMPLE_ROWS), size, _SAMPLE_BYTES)
     else:
-        sample = Spool(rows, _size)
+        sample = Spool(rows, size)
     if not sample:
         raise InvalidInput(f"{source.name} has no documents.")
     layout = _Layout(sample, source)
@@ -82,17 +93,24 @@ def to_entries(rows: Rows, source: Source, id_prefix: str = "") -> Iterator[Entr
             identity = text = ""
             for name in columns.id:
                 identity = as_text(row[name])
+                _check_names([identity], 1)
             for name in columns.text:
                 part = as_text(row[name]).removeprefix(_NO_ABSTRACT)
                 text = f"{text}\n{part}" if text and part else text or part
+            if len(text) > limits.MAX_ROW_LENGTH:
+                raise ValueError(limits.TOO_LONG)
             labels: tuple[str, ...] = ()
             authors: tuple[str, ...] = ()
             for name in columns.labels:
                 labels = clean_names([*labels, *_names(row[name], layout.split_labels)])
+                _check_names(labels, limits.MAX_LABELS)
             for name in columns.authors:
                 authors = clean_names([*authors, *_names(row[name], layout.split_authors)])
+                _check_names(authors, limits.MAX_AUTHORS)
         except ValueError as error:
             raise source.error(place, f"{quoted(name) if name else 'it'} {error}") from None
+        except RecursionError:
+            raise source.error(place, f"it {limits.TOO_DEEP}") from None
         if not text:
             textless[next(iter(textless), place)] += 1
         document = Document(identity or f"{id_prefix}row-{count}", text, labels, authors)
@@ -113,7 +131,7 @@ class _Layout:
         if longer := missed_body(self.columns, [row for _, row in sample[:100]], source.options):
             source.say(f"{quoted(longer)} has more text, and is not used (see --text-column).")
         self._beside_text = {n for s in shapes if self.columns.spelled_as(s).text for n in s}
-        self.columns_of = lru_cache(maxsize=1_024)(self._columns_of)
+        self.columns_of = lru_cache(maxsize=256)(self._columns_of)
         options = source.options
         self.split_labels = self._splitter(sample, 2, options.label_separator, label_splitter)
         self.split_authors = self._splitter(sample, 3, options.author_separator, author_splitter)
@@ -149,21 +167,50 @@ class _Layout:
         if separator:
             return lambda cell: cell.split(separator)
         spelled_as = lru_cache(self.columns.spelled_as)
+        values = (row[name] for _, row in sample for name in spelled_as(tuple(row))[role])
         texts: set[str] = set()
-        for _, row in sample:
-            for name in spelled_as(tuple(row))[role]:
-                texts.update(cell for cell in _cells(row[name]) if isinstance(cell, str))
-            if len(texts) >= _JUDGED_CELLS:
-                break
-        cells = {cell for cell in map(as_names, texts) if isinstance(cell, str) and cell}
+        length = 0
+        for text in chain.from_iterable(map(_cells, values)):
+            if isinstance(text, str) and text not in texts:
+                texts.add(text)
+                if (length := length + len(text)) >= _JUDGED_LENGTH or len(texts) >= _JUDGED_CELLS:
+                    break
+        cells = set()
+        for text in texts:
+            with suppress(ValueError):  # It is refused later, where its row is known.
+                if isinstance(cell := as_names(text), str) and cell:
+                    cells.add(cell)
         return judge(self.columns[role][0], cells)
 
 
-def _size(placed: _Placed) -> int:
-    """About the bytes that a row takes."""
-    return sum(
-        100 * (1 + len(v)) if type(v) is list else 100 + getsizeof(v) for v in placed[1].values()
-    )
+def _not_too_wide(rows: Rows, source: Source) -> Rows:
+    for place, row in rows:
+        if len(row) > limits.MAX_COLUMNS or sum(map(len, row)) > limits.MAX_HEADER_LENGTH:
+            raise source.error(place, f"it {limits.TOO_WIDE}")
+        yield place, row
+
+
+def _check_names(names: Collection[str], limit: int) -> None:
+    if len(names) > limit:
+        raise ValueError(f"has over {limit:,} names. Keep the main ones.")
+    for name in names:
+        if len(name) > limits.MAX_NAME_LENGTH:
+            raise ValueError(
+                f"has a value of over {limits.MAX_NAME_LENGTH:,} characters, {quoted(name)}. "
+                "Shorten it, or choose another column."
+            )
+
+
+def _size(value: Any, depth: int = 0) -> int:
+    """About the bytes that a row, or a value in it, takes."""
+    if not isinstance(value, dict | list):
+        return getsizeof(value)
+    if depth >= limits.MAX_DEPTH:
+        raise RecursionError  # Before pickle or json does, in the middle of writing.
+    items = [*value, *value.values()] if isinstance(value, dict) else value
+    if {dict, list, Repeated}.isdisjoint(map(type, items)):  # Several times quicker.
+        return getsizeof(value) + sum(map(getsizeof, items))
+    return getsizeof(value) + sum(_size(item, depth + 1) for item in items)
 
 
 def _cells(value: Any) -> Iterable[Any]:

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from topicserve_core.corpus.columns import guess_columns, no_text_column
+from topicserve_core.corpus.limits import MAX_COLUMNS, TOO_WIDE
 from topicserve_core.corpus.options import ReadOptions
-from topicserve_core.corpus.source import Row, Rows, Source
-from topicserve_core.corpus.values import Repeated, as_text
+from topicserve_core.corpus.source import Rows, Source
+from topicserve_core.corpus.values import as_text, row_maker
 
 # The header is looked for this far down.
 HEAD_ROWS = 50
@@ -28,11 +29,11 @@ def find_header(head: Sequence[Cells], options: ReadOptions) -> Header:
     """The likeliest of a table's first rows, however unlikely."""
     if options.header_row == 0:
         width = max((len(cells) for _, cells in head), default=0)
-        head = [(0, [str(i + 1) for i in range(width)])]
+        head = [(0, [str(i + 1) for i in range(min(width, MAX_COLUMNS + 1))])]
     best = Header(0, 0, 0, 0, [])
     widest_above = 0
     for number, cells in head:
-        names = list(map(as_text, cells))
+        names = list(map(as_text, cells[: MAX_COLUMNS + 1]))
         filled = sum(map(bool, names))
         if not filled:
             # Only a few lines of title can be set apart by an empty row.
@@ -51,6 +52,8 @@ def find_header(head: Sequence[Cells], options: ReadOptions) -> Header:
 
 def table_rows(rows: Iterable[Cells], header: Header, source: Source, unit: str) -> Rows:
     """`rows` is the whole table, from its top. Only empty rows and headers are passed over."""
+    if header.width > MAX_COLUMNS:
+        raise source.error(f"{unit} {header.number or 1}", f"it {TOO_WIDE}")
     if not header.recognised:
         advice = (
             " If that is not the header, give --header-row, or --header-row 0 if there is none."
@@ -59,7 +62,7 @@ def table_rows(rows: Iterable[Cells], header: Header, source: Source, unit: str)
             advice += " For plain text, give --format lines or --format text."
         raise no_text_column(source, header.names, advice)
     names = header.names
-    repeated = {name for name in names if name and names.count(name) > 1}
+    to_row = row_maker(names)
     above = empty = passed_over = 0
     for number, cells in rows:
         if not any(map(str.strip, cells)):
@@ -72,10 +75,7 @@ def table_rows(rows: Iterable[Cells], header: Header, source: Source, unit: str)
         elif cells[0].strip('\ufeff "') == names[0] and [*map(as_text, cells[1:])] == names[1:]:
             source.say(f"{unit} {number} repeats the header.")
         else:
-            row: Row = dict.fromkeys(names, "") | dict(zip(names, cells, strict=False))
-            for name in repeated:
-                row[name] = Repeated(c for n, c in zip(names, cells, strict=False) if n == name)
             passed_over = empty  # Those after the last document put nothing out of step.
-            yield f"{unit} {number}", row
+            yield f"{unit} {number}", to_row(cells)
     if passed_over:
         source.say(f"{passed_over:,} empty {unit}{'s' * (passed_over > 1)} passed over.")

@@ -6,9 +6,12 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+
+from topicserve_core.corpus.limits import MAX_NAMES_CELL_LENGTH
 
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _QUOTED_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED.pattern})[\s,]*)*\]")
@@ -20,6 +23,8 @@ _NAME_PARTS = (("given", "family"), ("firstName", "lastName"), ("first_name", "l
 class Number(str):
     """A JSON number as it was typed, so that the id 2604.20 does not become 2604.2."""
 
+    __slots__ = ()
+
 
 class Repeated(list[str]):
     """The cells of several columns that have one name."""
@@ -28,6 +33,22 @@ class Repeated(list[str]):
 JSON = json.JSONDecoder(
     parse_int=Number, parse_float=Number, parse_constant=lambda _: None, strict=False
 )
+
+
+def row_maker(names: Sequence[Any]) -> Callable[[Sequence[Any]], dict[Any, Any]]:
+    """Names a row's cells. Those that it lacks at its end are empty."""
+    repeated = {name for name, count in Counter(names).items() if count > 1 and name != ""}
+    places = [(i, name) for i, name in enumerate(names) if name in repeated]
+    empty = dict.fromkeys(names, "")
+
+    def to_row(cells: Sequence[Any]) -> dict[Any, Any]:
+        row = empty | dict(zip(names, cells, strict=False))
+        merged = {name: Repeated() for name in repeated}
+        for i, name in places:
+            merged[name] += cells[i : i + 1]
+        return row | merged if merged else row
+
+    return to_row
 
 
 def as_text(value: Any) -> str:
@@ -79,12 +100,14 @@ def as_names(value: Any) -> list[str] | str:
         return [_name(item) for item in value]
     if isinstance(value, Mapping):
         return [_name(value)]
-    text = as_text(value)
+    if len(text := as_text(value)) > MAX_NAMES_CELL_LENGTH:
+        raise ValueError(f"has over {MAX_NAMES_CELL_LENGTH:,} characters. Keep the main names.")
     # A dataframe saved as CSV has its lists written out.
     if text.startswith("["):
-        with suppress(ValueError, SyntaxError):
+        with suppress(ValueError, RecursionError):
             return as_names(JSON.decode(text))
-        with suppress(ValueError, SyntaxError):
+        # Python's parser says MemoryError when an expression is too complex.
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             if _QUOTED_LIST.fullmatch(text):  # NumPy puts no commas between the items.
                 return [as_text(ast.literal_eval(item)) for item in _QUOTED.findall(text)]
             if text.startswith("[{"):
