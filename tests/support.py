@@ -34,20 +34,24 @@ def write_corpus(path, rows):
     return path
 
 
-def republish(store, source, name, into=None):
+def republish(store, source, name, into=None, release=True):
     """Publish a version again, as the next version of `name`: the quick way to get another.
 
     `into` is the store to publish in, if it is not the same.
     """
     manifest = store.manifest(source)
-    info = manifest.info()
-    if into or name != manifest.model:
+    is_elsewhere = into or name != manifest.model
+    retrain = {"job_id": None, "changes": "", "assessment": None}
+    parent = None if is_elsewhere else manifest.version
+    info = manifest.info().model_copy(update={**retrain, "parent_version": parent})
+    if is_elsewhere:
         topics = tuple(topic.model_copy(update={"id": NEW_TOPIC}) for topic in info.topics)
         info = info.model_copy(update={"topics": topics})
     bundle, checkpoint = store.bundle(manifest), store.checkpoint(manifest)
     draft = Draft(info, bundle.path, checkpoint.path, store.documents(manifest))
     published = (into or store).publish(name, draft)
-    (into or store).release(published, promote=False)
+    if release:
+        (into or store).release(published, promote=False)
     return published
 
 

@@ -4,11 +4,13 @@ from cyclopts import App
 
 from topicserve_cli.display import err, out, print_version, table
 from topicserve_cli.options import DEFAULT_STORE, StoreOption
+from topicserve_cli.worker import JobsUrlOption
 from topicserve_core.errors import NotFound, NotReady
-from topicserve_core.store.prune import prune as prune_versions
-from topicserve_core.store.store import Store
+from topicserve_core.store import prune as pruning
+from topicserve_core.store.references import Reference
+from topicserve_core.store.store import Store, Switch
 
-app = App(name="models", help="List, show, promote, roll back and prune models.")
+app = App(name="models", help="List, show, promote, roll back, prune and delete models.")
 
 
 @app.command(name="list")
@@ -65,29 +67,70 @@ def promote(model: str, /, *, store: StoreOption = DEFAULT_STORE) -> None:
     Parameters
     ----------
     model
-        news@3, or news for its candidate.
+        news@3, or news for its candidate, which is refused if it lacks edits of the live version.
     """
     models = Store(store)
     manifest = models.promotable(model)
-    models.promote(manifest)
-    out.print(f"{manifest.reference} is live.")
+    lossless = not Reference.parse(model).is_numbered
+    _print_switch(manifest.model, models.promote(manifest, lossless=lossless))
 
 
 @app.command
 def rollback(name: str, /, *, store: StoreOption = DEFAULT_STORE) -> None:
     """Make the version that was live before live again. Repeat to go further back."""
-    out.print(f"{name}@{Store(store).rollback(name).live} is live.")
+    _print_switch(name, Store(store).rollback(name))
 
 
 @app.command
-def prune(name: str, /, *, store: StoreOption = DEFAULT_STORE, keep: int = 3) -> None:
-    """Delete a model's old versions, and the files and documents that only they use.
+def prune(
+    name: str,
+    /,
+    *,
+    store: StoreOption = DEFAULT_STORE,
+    keep: int = pruning.DEFAULT_KEEP,
+    jobs_url: JobsUrlOption = None,
+) -> None:
+    """Delete a model's old versions, and whatever else holds removed documents and authors.
 
     Parameters
     ----------
     keep
-        How many of the newest versions to keep. The live version, the candidate and any version
-        that an unfinished job needs always stay.
+        How many of the newest versions to keep. The live version and those that unfinished jobs
+        need always stay. So does the candidate, unless it has something that was since removed.
     """
-    deleted = prune_versions(Store(store), name, keep=keep)
-    out.print(f"Deleted {', '.join(f'{name}@{version}' for version in deleted) or 'nothing'}.")
+    _print_deleted(pruning.prune(Store(store), name, keep=keep, jobs_url=jobs_url))
+
+
+@app.command
+def delete(
+    model: str, /, *, store: StoreOption = DEFAULT_STORE, jobs_url: JobsUrlOption = None
+) -> None:
+    """Delete a model, or one version of it. This cannot be undone.
+
+    Parameters
+    ----------
+    model
+        news, for all of its versions and jobs; or news@3 or news@candidate, unless it is live.
+    """
+    _print_deleted(pruning.delete(Store(store), model, jobs_url=jobs_url))
+
+
+def _print_switch(name: str, switch: Switch) -> None:
+    out.print(f"{name}@{switch.live} is live. {switch.dropped.describe(name)}".rstrip())
+
+
+def _print_deleted(deleted: pruning.Deleted) -> None:
+    def named(versions: list[int]) -> str:
+        return ", ".join(f"{deleted.model}@{version}" for version in versions)
+
+    out.print(f"Deleted {named(deleted.versions) or 'no version'}.")
+    details = {
+        "Files deleted": deleted.file_count,
+        "Jobs cancelled": ", ".join(deleted.cancelled_jobs),
+        "Jobs whose details were erased": deleted.job_count,
+        "Also deleted": deleted.interrupted_training and "an interrupted training's checkpoint",
+        "Removed documents or authors are still in": named(deleted.stale_versions),
+    }
+    for label, value in details.items():
+        if value:
+            out.print(f"{label}: {value}")

@@ -134,3 +134,5 @@ class AsyncTopicClient:
     suggest_keywords = _call(models.suggest_keywords)
     promote = _call(models.promote)
     rollback = _call(models.rollback)
+    delete_model = _call(models.delete_model)
+    prune = _call(models.prune)

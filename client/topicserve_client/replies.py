@@ -10,8 +10,10 @@ from topicserve_client.results import (
     AuthorMatch,
     AuthorMatches,
     AuthorProfile,
+    Deletion,
     DocumentStatus,
     DocumentTopics,
+    DroppedEdits,
     JobResult,
     JobState,
     JobStatus,
@@ -85,6 +87,27 @@ def authors(reply: topics_pb2.ListAuthorsResponse) -> list[Author]:
 
 def model(message: models_pb2.Model) -> Model:
     return Model(message.name, message.live_version, message.candidate_version or None)
+
+
+def switched(reply: models_pb2.PromoteVersionResponse | models_pb2.RollbackModelResponse) -> Model:
+    result, lost = model(reply.model), reply.dropped
+    if reply.HasField("dropped"):
+        fine_tunes = dict(sorted(lost.fine_tunes.items()))
+        result.dropped = DroppedEdits(fine_tunes, lost.restores_documents, lost.restores_authors)
+    return result
+
+
+def deletion(reply: models_pb2.DeleteModelResponse | models_pb2.PruneModelResponse) -> Deletion:
+    message = reply.deletion
+    return Deletion(
+        model=message.model,
+        versions=list(message.versions),
+        file_count=message.file_count,
+        job_count=message.job_count,
+        cancelled_jobs=list(message.cancelled_jobs),
+        interrupted_training=message.interrupted_training,
+        stale_versions=list(message.stale_versions),
+    )
 
 
 def versions(reply: models_pb2.ListVersionsResponse) -> list[ModelVersion]:

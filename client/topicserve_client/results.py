@@ -112,10 +112,33 @@ class AuthorMatches(Ranked[AuthorMatch]):
 
 
 @dataclass(slots=True)
+class DroppedEdits:
+    """What the version that was live had, and the one that is now live lacks."""
+
+    fine_tunes: dict[int, str]  # From each one's version to what it changed.
+    restores_documents: bool  # Removed documents are back.
+    restores_authors: bool
+
+
+@dataclass(slots=True)
 class Model:
     name: str
     live_version: int
     candidate_version: int | None
+    dropped: DroppedEdits | None = None  # By the `promote` or `rollback` that returned this.
+
+
+@dataclass(slots=True)
+class Deletion:
+    """What `delete_model` or `prune` took from the store."""
+
+    model: str
+    versions: list[int]
+    file_count: int
+    job_count: int  # Deleted with their model, or left without edits, warnings and error message.
+    cancelled_jobs: list[str]
+    interrupted_training: bool  # Its checkpoint was deleted.
+    stale_versions: list[int]  # They remain, and still have removed documents or authors.
 
 
 @dataclass(slots=True)

@@ -10,6 +10,7 @@ from pydantic import Field
 from topicserve_core.corpus import clean_name
 from topicserve_core.errors import NotFound, NotReady, near_matches, quoted
 from topicserve_core.record import Record
+from topicserve_core.store.migrate import upgrade_manifest
 
 FORMAT_VERSION = 2
 # The id of a topic until the store gives it one.
@@ -22,6 +23,8 @@ _FileName = Annotated[str, Field(pattern=f"^{_PART}$")]
 _Key = Annotated[str, Field(pattern=f"^{_PART}(/{_PART})*$")]
 
 KeywordAction = Literal["add", "remove", "ban"]
+# A version and its ancestors, each with its changes: "" for a training, and None if not known.
+Lineage = dict[int, str | None]
 
 
 class Topic(Record):
@@ -73,6 +76,14 @@ class Curation(Record):
     # Of a removed document's id, each with a sketch of its text, to know it when lightly edited.
     removed_ids: dict[str, str] = {}
 
+    @property
+    def document_tombstones(self) -> set[str]:
+        return {*self.removed_documents, *self.removed_ids}
+
+    @property
+    def tombstones(self) -> set[str]:
+        return {*self.document_tombstones, *self.removed_authors}
+
 
 class Assessment(Record):
     """How a fine-tuned version compares with its base. JobResult describes each field."""
@@ -84,16 +95,31 @@ class Assessment(Record):
     warnings: tuple[str, ...] = ()
 
 
+class Source(Record):
+    """A whole file in the store, and the delta to apply to it, if any."""
+
+    key: _Key
+    checksum: str
+    delta: _Key | None = None
+
+
 class Files(Record):
     """A folder in the store, and the SHA-256 of each file in it."""
 
     folder: _Key
     checksums: dict[_FileName, str]
+    # The files that are not whole in the folder, since they come from an earlier version's.
+    shared: dict[_FileName, Source] = {}
+
+    def source(self, name: str) -> Source:
+        own = Source(key=f"{self.folder}/{name}", checksum=self.checksums[name])
+        return self.shared.get(name, own)
 
     @property
     def keys(self) -> dict[str, str]:
-        """Each file's key in the store."""
-        return {name: f"{self.folder}/{name}" for name in self.checksums}
+        """The key of each file in the store, or of its delta."""
+        sources = {name: self.source(name) for name in self.checksums}
+        return {name: source.delta or source.key for name, source in sources.items()}
 
 
 class ModelInfo(Record):
@@ -135,6 +161,10 @@ class ModelInfo(Record):
         return labels_of(self.topics)
 
     @property
+    def is_fine_tune(self) -> bool:
+        return bool(self.parent_version and (self.job_id or self.changes or self.assessment))
+
+    @property
     def multi_label(self) -> bool:
         return bool(self.thresholds)
 
@@ -160,6 +190,9 @@ class Manifest(ModelInfo):
     created: datetime
     # The model's counter, so that no id is used twice, even after a rollback.
     next_topic_id: int
+    lineage: Lineage = {}
+    # The number of the alias log's last entry when it was published. Only later ones can name it.
+    log_position: int = 0
     bundle: Files
     # What a fine-tune starts from. Both are empty if the model keeps no documents.
     checkpoint: Files | None = None
@@ -168,6 +201,13 @@ class Manifest(ModelInfo):
     @property
     def reference(self) -> str:
         return f"{self.model}@{self.version}"
+
+    def needed_keys(self) -> set[str]:
+        """Every file that it needs."""
+        keys = set(self.segments)
+        for files in filter(None, (self.bundle, self.checkpoint)):
+            keys |= {*files.keys.values(), *(source.key for source in files.shared.values())}
+        return keys
 
     def info(self) -> ModelInfo:
         return ModelInfo(**{field: getattr(self, field) for field in ModelInfo.model_fields})
@@ -181,6 +221,6 @@ class Manifest(ModelInfo):
                     f"{reference} has format version {fields['format_version']}, and this "
                     f"topicserve reads up to {FORMAT_VERSION}. Upgrade topicserve."
                 )
-            return cls.model_validate(fields)
+            return cls.model_validate(upgrade_manifest(fields))
         except (ValueError, KeyError, TypeError):
             raise NotReady(f"The manifest of {reference} is damaged.") from None

@@ -13,7 +13,14 @@ from topicserve_server.settings import AccessSettings
 
 _log = logging.getLogger(__name__)
 
-_ADMIN_METHODS = {"FineTune", "CancelJob", "PromoteVersion", "RollbackModel"}
+_ADMIN_METHODS = {
+    "FineTune",
+    "CancelJob",
+    "PromoteVersion",
+    "RollbackModel",
+    "DeleteModel",
+    "PruneModel",
+}
 
 
 def check_access(settings: AccessSettings, host: str) -> None:

@@ -7,6 +7,8 @@ from topicserve.v1 import models_pb2 as pb
 from topicserve_core.errors import NotFound, NotReady
 from topicserve_core.manifest import Manifest, Topic
 from topicserve_core.store.aliases import Aliases
+from topicserve_core.store.references import Reference
+from topicserve_core.store.store import Switch
 from topicserve_server.registry import Registry
 from topicserve_server.requests import count_or, page
 
@@ -83,14 +85,19 @@ class CatalogueService:
     async def PromoteVersion(self, request: pb.PromoteVersionRequest) -> pb.PromoteVersionResponse:
         manifest = await asyncio.to_thread(self._store.promotable, request.model)
         await self._registry.get(manifest.reference)
-        aliases = await asyncio.to_thread(self._store.promote, manifest)
+        lossless = not Reference.parse(request.model).is_numbered
+        switch = await asyncio.to_thread(self._store.promote, manifest, lossless=lossless)
         await self._registry.settle(manifest.model)
-        return pb.PromoteVersionResponse(model=_model(manifest.model, aliases))
+        return pb.PromoteVersionResponse(
+            model=_model(manifest.model, switch), dropped=_dropped(switch)
+        )
 
     async def RollbackModel(self, request: pb.RollbackModelRequest) -> pb.RollbackModelResponse:
-        aliases = await asyncio.to_thread(self._store.rollback, request.model)
+        switch = await asyncio.to_thread(self._store.rollback, request.model)
         await self._registry.settle(request.model)
-        return pb.RollbackModelResponse(model=_model(request.model, aliases))
+        return pb.RollbackModelResponse(
+            model=_model(request.model, switch), dropped=_dropped(switch)
+        )
 
     async def _manifest(self, model: str) -> Manifest:
         """Of the version that InferTopics would use, without loading any other."""
@@ -103,6 +110,10 @@ def _model(name: str, aliases: Aliases) -> pb.Model:
     return pb.Model(
         name=name, live_version=aliases.live or 0, candidate_version=aliases.candidate or 0
     )
+
+
+def _dropped(switch: Switch) -> pb.DroppedEdits | None:
+    return pb.DroppedEdits(**dict(switch.dropped)) if switch.dropped else None
 
 
 def _version(manifest: Manifest) -> pb.ModelVersion:

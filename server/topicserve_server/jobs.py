@@ -1,4 +1,4 @@
-"""FineTune, and the RPCs that follow and cancel its jobs."""
+"""FineTune, the RPCs that follow and cancel its jobs, and those that delete, jobs included."""
 
 import asyncio
 import functools
@@ -8,10 +8,11 @@ import uuid
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import asdict
 from typing import ParamSpec, TypeVar
 
 from topicserve.v1 import jobs_pb2 as pb
-from topicserve.v1 import topics_pb2
+from topicserve.v1 import models_pb2, topics_pb2
 from topicserve_core.corpus import Document, clean_names
 from topicserve_core.editing import check_edits, forecast
 from topicserve_core.edits import Edits, TopicKeywords
@@ -19,10 +20,11 @@ from topicserve_core.errors import InvalidInput, NotFound, NotReady, TopicserveE
 from topicserve_core.jobs.queue import JobQueue, check_id
 from topicserve_core.jobs.records import Job, JobRequest, QueueHealth, State
 from topicserve_core.manifest import Manifest
+from topicserve_core.store.prune import DEFAULT_KEEP, Deleted, delete, prune
 from topicserve_core.store.references import Reference
 from topicserve_server.child_worker import ChildWorker
 from topicserve_server.registry import Registry
-from topicserve_server.requests import check_texts, page_bounds
+from topicserve_server.requests import check_texts, count_or, page_bounds
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +37,7 @@ _T = TypeVar("_T")
 class JobService:
     def __init__(self, registry: Registry, jobs_url: str | None) -> None:
         self._registry = registry
+        self._jobs_url = jobs_url
         # Its own threads, so that a database that hangs cannot hold up the loading of models.
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="jobs")
         self._looks: dict[str, asyncio.Task[pb.Job]] = {}
@@ -46,7 +49,7 @@ class JobService:
             self._opened = JobQueue(registry.store, jobs_url)
         except NotReady as error:
             self.refusal = str(error)
-            _log.info("FineTune is off. %s", error)
+            _log.warning("FineTune is off. %s", error)
 
     def stop(self) -> None:
         """End every watch, which would otherwise hold up the server's exit."""
@@ -100,6 +103,23 @@ class JobService:
     async def CancelJob(self, request: pb.CancelJobRequest) -> pb.CancelJobResponse:
         job = await self._call(self._queue.cancel, check_id(request.id, "id"))
         return pb.CancelJobResponse(job=await self._describe(job))
+
+    async def DeleteModel(
+        self, request: models_pb2.DeleteModelRequest
+    ) -> models_pb2.DeleteModelResponse:
+        return models_pb2.DeleteModelResponse(deletion=await self._delete(delete, request.model))
+
+    async def PruneModel(
+        self, request: models_pb2.PruneModelRequest
+    ) -> models_pb2.PruneModelResponse:
+        pruning = functools.partial(prune, keep=count_or(request.keep, DEFAULT_KEEP, "keep"))
+        return models_pb2.PruneModelResponse(deletion=await self._delete(pruning, request.model))
+
+    async def _delete(self, function: Callable[..., Deleted], model: str) -> models_pb2.Deletion:
+        store = self._registry.store
+        deleted = await self._call(function, store, model, jobs_url=self._jobs_url)
+        await self._registry.refresh_all()
+        return models_pb2.Deletion(**asdict(deleted))
 
     @property
     def _queue(self) -> JobQueue:

@@ -52,7 +52,7 @@ def test_models(store):
     assert json.loads(models("show", "news", "--json"))["version"] == 2
     assert models("rollback", "news") == "news@1 is live.\n"
     republish(store, "news", "news")
-    assert models("prune", "news", "--keep", 1) == "Deleted news@2.\n"
+    assert models("prune", "news", "--keep", 1).startswith("Deleted news@2.\nFiles deleted: ")
 
 
 @pytest.mark.parametrize(

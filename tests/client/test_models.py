@@ -67,3 +67,26 @@ def test_promote_and_roll_back(sdk, two_versions):
     assert sdk.promote(name, 2).live_version == 2
     with pytest.raises(InvalidArgumentError, match="already names one"):
         sdk.promote(f"{name}@1", 2)
+
+
+def test_a_promotion_names_the_edits_that_it_would_drop(sdk, client, two_versions):
+    name = two_versions
+    assert client.fine_tune(name, rename_topics={"Sports": "Games"}).wait(timeout=200).live
+    with pytest.raises(FailedPreconditionError, match=f"lacks the edits of {name}@3"):
+        sdk.promote(name)
+    assert list(sdk.promote(name, 2).dropped.fine_tunes) == [3]
+    assert sdk.rollback(name).dropped is None
+    assert list(sdk.rollback(name).dropped.fine_tunes) == [3]
+
+
+def test_delete_and_prune(sdk, two_versions):
+    name = two_versions
+    with pytest.raises(FailedPreconditionError, match="is live"):
+        sdk.delete_model(f"{name}@1")
+    sdk.promote(name)
+    assert sdk.prune(name).versions == []
+    assert sdk.prune(name, keep=1).versions == [1]
+    assert sdk.delete_model(name).versions == [2]
+    assert name not in [model.name for model in sdk.list_models()]
+    with pytest.raises(NotFoundError):
+        sdk.delete_model(name)

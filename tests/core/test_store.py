@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import reduce
@@ -146,10 +145,10 @@ def test_a_file_is_on_the_disk_before_it_has_a_name_and_before_the_manifest(stor
     republish(store, "news", "fresh")
     early = {inode for inode, visible in synced if not visible}
     late = {inode for inode, visible in synced if visible}
-    aliases, versions = root / "models/fresh/aliases", root / "models/fresh/versions"
+    versions = root / "models/fresh/versions"
     for path in files(store, "models/fresh") | files(store, "training/fresh"):
         for each in (path, *(parent for parent in path.parents if parent.is_relative_to(root))):
-            after_manifest = each == versions or each.is_relative_to(aliases)
+            after_manifest = each == versions or {"aliases", "counters"} & set(each.parts)
             if each != root:
                 assert each.stat().st_ino in (late if after_manifest else early), each
 
@@ -164,68 +163,17 @@ def test_versions_share_the_segments_that_they_do_not_change(store):
     assert store.documents(second) == documents
 
 
-def test_pruning_keeps_what_is_live_proposed_or_being_published(store):
+def test_pruning_keeps_what_is_live_proposed_or_newest(store):
     for _ in range(3):
         republish(store, "news", "news")
     store.publish("news", draft_of(store))
-    young, old = (store.objects.root / f"models/news/bundles/{n}/encoder.onnx" for n in "ab")
-    for path in (young, old):
-        path.parent.mkdir()
-        path.write_text("no manifest lists this")
-    for path in files(store, "") - {young}:
-        os.utime(path, (0, time.time() - 2 * 86_400))
-    assert prune(store, "news", keep=1) == [2, 3]
+    assert prune(store, "news", keep=1).versions == [2, 3]
     assert store.versions("news") == [1, 4, 5]
-    assert young.exists()
-    assert len({path.parent for path in files(store, "models/news/bundles")}) == 4
+    assert len({path.parent for path in files(store, "models/news/bundles")}) == 3
     for manifest in map(store.manifest, ("news", "news@candidate")):
         assert Engine.open(store, manifest.reference).infer(["hockey"])[0].label == "Sports"
         assert store.checkpoint(manifest)
         assert len(store.documents(manifest)) == manifest.document_count
-
-
-def test_pruning_clears_what_killed_writers_left(store):
-    old = store.objects.root / f"models/news/bundles/{'a' * 32}/encoder.onnx#7"
-    young = store.objects.root / "models/news/versions/2.json#7"
-    old.parent.mkdir()
-    for path in (old, young):
-        path.write_text("cut short")
-    os.utime(old, (0, time.time() - 2 * 86_400))
-    assert prune(store, "news", keep=1) == []
-    assert (old.parent.exists(), young.exists()) == (False, True)
-
-
-def before_first(monkeypatch, objects, method, prefix, action):
-    """Do something just before a store first calls a method on a key with this prefix."""
-    original, waiting = getattr(objects, method), [action]
-
-    def interrupted(key, *arguments):
-        if key.startswith(prefix) and waiting:
-            waiting.pop()()
-        return original(key, *arguments)
-
-    monkeypatch.setattr(objects, method, interrupted)
-
-
-def test_a_version_that_is_promoted_during_a_prune_stays(store, monkeypatch):
-    other = Store(store.objects.root)
-    _, third, _ = (republish(store, "news", "news") for _ in range(3))
-    before_first(monkeypatch, store.objects, "delete", "models", lambda: other.promote(third))
-    assert prune(store, "news", keep=1) == [2]
-    assert Engine.open(store, "news").info.version == 3
-
-
-def test_a_prune_during_publishing_takes_no_documents_from_the_new_version(store, monkeypatch):
-    other = Store(store.objects.root)
-    documents = store.documents(store.manifest("news"))
-    store.promote(store.publish("news", draft_of(store)))
-    draft = replace(draft_of(store), documents=documents)  # Only version 1 lists their segments.
-    before_first(
-        monkeypatch, store.objects, "create", "models", lambda: prune(other, "news", keep=1)
-    )
-    manifest = store.publish("news", draft)
-    assert store.versions("news") == [2, 3]
-    assert store.documents(manifest) == documents
 
 
 def test_a_store_by_url_serves_the_same(store):

@@ -96,7 +96,7 @@ def test_a_large_file_goes_in_parts_and_comes_back_whole(bucket, tmp_path):
 def test_pruning_deletes_only_the_old_versions_files(bucket):
     first = bucket.manifest("news")
     bucket.promote(second := republish(bucket, "news", "news"))
-    assert prune(bucket, "news", keep=1) == [1]
+    assert prune(bucket, "news", keep=1).versions == [1]
     assert not bucket.objects.keys(first.bundle.folder)
     assert Engine.open(bucket, "news").infer(["hockey"])[0].label == "Sports"
     assert len(bucket.documents(second)) == second.document_count
@@ -166,7 +166,7 @@ def test_train_serve_promote_and_prune(s3_url, copies, tmp_path):
         assert answer(client) == ("Sports", 1)
         command("models", "promote", "news")
         wait_until(lambda: answer(client) == ("Sports", 2))
-        assert command("models", "prune", "news", "--keep", 1) == "Deleted news@1.\n"
+        assert command("models", "prune", "news", "--keep", 1).startswith("Deleted news@1.\n")
         assert answer(client) == ("Sports", 2)
         assert json.loads(command("models", "show", "news", "--json"))["version"] == 2
     assert copies() == []

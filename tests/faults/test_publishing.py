@@ -5,7 +5,6 @@ import pickle
 import shutil
 import subprocess
 import sys
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -20,7 +19,7 @@ pytestmark = pytest.mark.faults
 
 
 @pytest.mark.parametrize("kind", ["folder", "s3"])
-def test_fifty_kills_leave_no_partial_version(kind, store, tmp_path, request, monkeypatch):
+def test_fifty_kills_leave_no_partial_version(kind, store, tmp_path, request):
     location = request.getfixturevalue("s3_url") if kind == "s3" else tmp_path / "target"
     target = Store(location, create=True)
     source = store.manifest("news")
@@ -39,7 +38,6 @@ def test_fifty_kills_leave_no_partial_version(kind, store, tmp_path, request, mo
         assert len(target.documents(manifest)) == len(draft.documents) + 1
     assert len(target.objects.folders("models/news/bundles")) > len(versions), "No kill landed."
 
-    monkeypatch.setattr(pruning, "_ABANDONED_AFTER", timedelta(minutes=-1))
     pruning.prune(target, "news", keep=1)
     bundles = {key.rpartition("/")[0] for key in target.objects.keys("models/news/bundles")}
     assert len(bundles) == len(target.versions("news")) <= 2
@@ -82,7 +80,7 @@ def test_a_full_disk_gives_a_clear_error_and_harms_nothing(small_disk, trained_s
         store.promote(third)
     assert Engine.open(store, "news").info.version == 1
 
-    assert pruning.prune(store, "news", keep=1) == [2]  # It needs no room, and makes some.
+    assert pruning.prune(store, "news", keep=1).versions == [2]  # It needs no room, and makes some.
     assert store.promote(third).live == 3
 
 

@@ -13,12 +13,11 @@ from pathlib import Path
 from topicserve_core.edits import FineTuneResult
 from topicserve_core.errors import InvalidInput, Unavailable
 from topicserve_core.jobs.queue import JobQueue
-from topicserve_core.jobs.records import PUBLISHING
 from topicserve_core.jobs.runner import Runner
 from topicserve_core.store.store import Store
 
 
-def work(job_id, request, documents, progress):
+def work(job_id, request, documents, progress, commit):
     gate, action = gates / job_id, job_id.partition(" ")[2]
     with (gates / "starts").open("a") as starts:
         starts.write(f"{job_id}\t{os.getpid()}\n")
@@ -37,7 +36,8 @@ def work(job_id, request, documents, progress):
         raise Unavailable("The store failed.")
     while action == "hold silently" and not gate.exists():
         time.sleep(0.01)
-    progress(PUBLISHING, 0.9)
+    commit()
+    progress("Writing", 0.9)
     while action == "hold publishing" and not gate.exists():
         time.sleep(0.01)
     (gates / f"published {job_id}").touch()

@@ -14,7 +14,7 @@ from topicserve_core.corpus import Document
 from topicserve_core.edits import Edits
 from topicserve_core.errors import Conflict, InvalidInput, NotFound, NotReady, Unavailable
 from topicserve_core.jobs.queue import JobQueue
-from topicserve_core.jobs.records import PUBLISHING, JobRequest, State
+from topicserve_core.jobs.records import JobRequest, State
 from topicserve_core.store.prune import prune
 from topicserve_core.store.store import Store
 
@@ -120,7 +120,7 @@ def test_a_cancel_either_stops_a_job_or_is_told_that_it_came_too_late(site):
     assert site.queue.cancel("a hold silently").state is State.CANCELLED
     assert site.end("a hold silently").state is State.CANCELLED
 
-    site.reach("b hold publishing", PUBLISHING)
+    site.reach("b hold publishing", "Writing")
     assert site.queue.cancel("b hold publishing").state is State.RUNNING
     assert site.end("b hold publishing").state is State.SUCCEEDED
     assert [path.name for path in site.gates.glob("published *")] == ["published b hold publishing"]
@@ -229,11 +229,11 @@ def test_pruning_spares_what_queued_and_running_jobs_need(store, tmp_path):
         for key in store.objects.keys("jobs/holds"):
             os.utime(site.path / key, (0, 0))
         site.queue.delete_abandoned_files()
-        assert prune(store, "news", keep=1) == [3]
+        assert prune(store, "news", keep=1).versions == [3]
         site.queue.cancel("b")
-        assert prune(store, "news", keep=1) == [2]
+        assert prune(store, "news", keep=1).versions == [2]
         site.end("a hold")
-        assert wait_until(lambda: prune(store, "news", keep=1)) == [1]
+        assert prune(store, "news", keep=1).versions == [1]
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,7 @@ def test_a_retrain_is_compared_on_the_same_documents(models):
 
 def test_a_pruned_parent_is_said_to_be_gone(models, tmp_path):
     store = Store(shutil.copytree(models.objects.location, tmp_path / "store"))
-    assert prune(store, "awkward", keep=1) == [1]
+    assert prune(store, "awkward", keep=1).versions == [1]
     assert "no longer has that version" in render(gather(store, "awkward"))
 
 

@@ -123,6 +123,8 @@ def test_only_an_admin_changes_anything(guarded, pem):
             lambda: reader.cancel_job(job.id),
             lambda: reader.promote("news", 1),
             lambda: reader.rollback("news"),
+            lambda: reader.delete_model("news"),
+            lambda: reader.prune("news"),
         ):
             with pytest.raises(PermissionDeniedError):
                 change()

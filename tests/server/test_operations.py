@@ -64,7 +64,7 @@ def test_no_call_fails_while_versions_change(server, stub, client, new_model):
 def test_a_version_that_does_not_load_never_replaces_one_that_serves(server, client, new_model):
     store = Store(server.store)
     assert version(client, new_model) == 1
-    broken = republish(store, new_model, new_model)
+    broken = republish(store, new_model, new_model, release=False)
     (server.store / broken.bundle.folder / "encoder.onnx").write_bytes(b"cut short")
     with pytest.raises(FailedPreconditionError, match=f"{new_model}@2 is damaged"):
         client.promote(new_model, 2)

@@ -22,6 +22,7 @@ from topicserve_core.engine import Engine, Options
 from topicserve_core.errors import InvalidInput, near_matches, quoted
 from topicserve_core.manifest import Manifest, Topic
 from topicserve_core.runtime import DeviceChoice, choose_device
+from topicserve_core.store.references import Reference as ModelReference
 from topicserve_core.store.references import check_name
 from topicserve_core.store.store import Store
 from topicserve_core.tagging import tag
@@ -40,7 +41,10 @@ _Place = str | PathLike[str]
 class Model:
     """One version of a model. `train` and `load` make one."""
 
-    def __init__(self, store: Store, manifest: Manifest, device: DeviceChoice) -> None:
+    def __init__(
+        self, store: Store, manifest: Manifest, device: DeviceChoice, *, numbered: bool = False
+    ) -> None:
+        self._numbered = numbered
         self.manifest = manifest
         self._store = store
         self._device = device
@@ -68,8 +72,13 @@ class Model:
         return self._store.aliases(self.manifest.model).live == self.manifest.version
 
     def promote(self) -> None:
-        """Make this version live. Running servers switch to it within seconds."""
-        self._store.promote(self._store.promotable(self.reference))
+        """Make this version live. Running servers switch to it within seconds.
+
+        If it lacks edits of the live version this raises, unless it was loaded by its number.
+        """
+        switch = self._store.promote(self.manifest, lossless=not self._numbered)
+        if lost := switch.dropped.describe(self.manifest.model):
+            _warn([f"{self.reference} is live. {lost}"])
 
     def infer(
         self,
@@ -154,7 +163,9 @@ def train(
 def load(model: str, *, store: _Place = "models", device: DeviceChoice = "auto") -> Model:
     """`model` is news (the live version), news@3 or news@candidate."""
     models = Store(fspath(store))
-    return Model(models, models.manifest(model), device)
+    return Model(
+        models, models.manifest(model), device, numbered=ModelReference.parse(model).is_numbered
+    )
 
 
 def _reading(options: Mapping[str, Any], others: Iterable[str] = ()) -> ReadOptions:

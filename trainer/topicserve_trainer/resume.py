@@ -1,6 +1,5 @@
 """What an interrupted training leaves behind, so that the same command can carry on from it."""
 
-import fcntl
 import hashlib
 import os
 import shutil
@@ -16,6 +15,7 @@ import torch
 
 from topicserve_core.errors import InvalidInput, NotReady
 from topicserve_core.manifest import Topic
+from topicserve_core.store.disk import lock_folder, make_folder
 from topicserve_core.store.segments import StoredDocument
 from topicserve_core.store.store import Store
 from topicserve_trainer.scratch import scratch_folder, writing_in
@@ -92,13 +92,15 @@ def resumable(store: Store, name: str, run: str) -> Iterator[Resume]:
     It is deleted when the training succeeds, or fails in a way that would only recur. A second
     training of the same name at the same time gets a temporary folder.
     """
-    folder = _home(store) / name
+    folder, lock = store.objects.unfinished / name, None
+    with suppress(OSError):
+        make_folder(folder)
+        lock = lock_folder(folder)
     with ExitStack() as stack:
-        try:
-            stack.callback(os.close, _lock(folder))
-        except OSError:
+        if lock is None:
             yield Resume(stack.enter_context(scratch_folder()))
             return
+        stack.callback(os.close, lock)
         with writing_in(folder):
             marker = folder / _RUN_FILE
             if not marker.exists() or marker.read_bytes() != run.encode():
@@ -114,26 +116,6 @@ def resumable(store: Store, name: str, run: str) -> Iterator[Resume]:
                     _remove(folder)
                 raise
             _remove(folder)
-
-
-def _home(store: Store) -> Path:
-    if store.objects.root:
-        return store.objects.root / ".unfinished"
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser())
-    return cache / "topicserve" / hashlib.sha256(store.objects.location.encode()).hexdigest()[:16]
-
-
-def _lock(folder: Path) -> int:
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if not os.path.samestat(os.fstat(descriptor), folder.stat()):
-            raise FileNotFoundError(folder)  # Its last holder deleted it.
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor
 
 
 def _remove(folder: Path) -> None:

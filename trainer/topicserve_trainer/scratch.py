@@ -8,15 +8,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from topicserve_core.errors import NotReady, TopicserveError
+from topicserve_core.store.copies import temporary_folder
 
 _FULL = os.strerror(errno.ENOSPC)
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """It is deleted afterwards."""
-    with writing_in(), tempfile.TemporaryDirectory(prefix="topicserve-") as folder:
-        yield Path(folder)
+    """It is deleted afterwards; after a kill, by the next worker or prune on this machine."""
+    with writing_in(), temporary_folder() as folder:
+        yield folder
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import gc
 import logging
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -15,6 +15,7 @@ from topicserve_core.edits import FineTuneResult
 from topicserve_core.jobs.queue import JobQueue
 from topicserve_core.jobs.records import JobRequest
 from topicserve_core.jobs.runner import Runner, Work
+from topicserve_core.store.copies import delete_unused
 from topicserve_core.store.store import Store
 from topicserve_trainer.progress import Progress
 
@@ -45,7 +46,8 @@ def run_worker(
     store = Store(location)
     store.objects.require_writable()
     runner = Runner(JobQueue(store, jobs_url))
-    work = _warm_up(store, device)
+    delete_unused()  # The last worker may have been killed in a job.
+    work = _warm_up(location, device)
 
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -69,7 +71,7 @@ def _lower_priority() -> None:
         os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
-def _warm_up(store: Store, device: "DeviceChoice") -> Work:
+def _warm_up(location: str, device: "DeviceChoice") -> Work:
     """Load what a job needs, so that the first is as quick as the rest."""
     import torch
 
@@ -85,10 +87,14 @@ def _warm_up(store: Store, device: "DeviceChoice") -> Work:
     gc.set_threshold(100_000)
 
     def work(
-        job_id: str, request: JobRequest, documents: Sequence[Document], progress: Progress
+        job_id: str,
+        request: JobRequest,
+        documents: Sequence[Document],
+        progress: Progress,
+        commit: Callable[[], None],
     ) -> FineTuneResult:
         return fine_tune(
-            store,
+            Store(location, before_publish=commit),
             request.model,
             request.edits,
             documents,

@@ -6,6 +6,7 @@ from topicserve_client.arguments import Name
 from topicserve_client.errors import invalid
 from topicserve_client.plans import Call, Pages
 from topicserve_client.results import (
+    Deletion,
     Model,
     ModelDescription,
     ModelVersion,
@@ -83,17 +84,35 @@ def suggest_keywords(
 
 
 def promote(model: str, version: int | None = None, *, timeout: float | None = None) -> Call[Model]:
-    """Make a version live: `version`, the one in "news@3", or else the candidate."""
+    """Make a version live: `version`, the one in "news@3", or else the candidate.
+
+    The candidate is refused if it lacks edits of the live version. One named by its number is
+    not, and the result's `dropped` says what it lacks.
+    """
     model = arguments.name(model, "model")
     if version is not None:
         if "@" in model:
             raise invalid("version", f"cannot go with {model!r}, which already names one.")
         model = f"{model}@{arguments.count(version, 'version')}"
     request = models_pb2.PromoteVersionRequest(model=model)
-    return Call("PromoteVersion", request, lambda reply: replies.model(reply.model), timeout)
+    return Call("PromoteVersion", request, replies.switched, timeout)
 
 
 def rollback(model: str, *, timeout: float | None = None) -> Call[Model]:
     """Make the version that was live before this one live again. Repeat to go further back."""
     request = models_pb2.RollbackModelRequest(model=arguments.name(model, "model"))
-    return Call("RollbackModel", request, lambda reply: replies.model(reply.model), timeout)
+    return Call("RollbackModel", request, replies.switched, timeout)
+
+
+def delete_model(model: str, *, timeout: float | None = None) -> Call[Deletion]:
+    """Delete "news" with all of its versions and jobs, or only "news@3" or "news@candidate"."""
+    request = models_pb2.DeleteModelRequest(model=arguments.name(model, "model"))
+    return Call("DeleteModel", request, replies.deletion, timeout)
+
+
+def prune(model: str, *, keep: int | None = None, timeout: float | None = None) -> Call[Deletion]:
+    """Delete all but `keep` versions (3 by default). With 1, what was removed is then gone."""
+    request = models_pb2.PruneModelRequest(
+        model=arguments.name(model, "model"), keep=arguments.count(keep, "keep")
+    )
+    return Call("PruneModel", request, replies.deletion, timeout)

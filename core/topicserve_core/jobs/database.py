@@ -1,10 +1,11 @@
 """The job database: SQLite inside a folder store, or PostgreSQL."""
 
 import logging
+import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -12,6 +13,7 @@ from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
 from dbos import error as dbos_errors
 
 from topicserve_core.errors import InvalidInput, NotReady, Unavailable
+from topicserve_core.store import disk
 from topicserve_core.store.objects import Objects
 
 APPLICATION = "topicserve"
@@ -21,7 +23,7 @@ QUEUE = "fine_tune"
 WORKFLOW = "fine_tune"
 DBOS_LOG_LEVEL = "ERROR"
 
-_SQLITE_FILE = "jobs/jobs.sqlite"
+_MIN_SQLITE = (3, 35)  # For RETURNING.
 _SQLITE_LOCK_SECONDS = 30
 # So that a server that has gone silent is an error in seconds. The URL may override them.
 _POSTGRES_OPTIONS = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "20000"}
@@ -67,6 +69,12 @@ class Database:
         self.url = url.render_as_string(hide_password=False)
         # None for PostgreSQL.
         self.file = Path(str(url.database)) if url.drivername == "sqlite" else None
+        if self.file and sqlite3.sqlite_version_info < _MIN_SQLITE:
+            raise NotReady(
+                f"Jobs need SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}. "
+                "Use a newer Python build, or --jobs-url postgresql://USER@HOST/DATABASE."
+            )
+        self._root = None if jobs_url else objects.root
         self.engine = sa.create_engine(
             url,
             hide_parameters=True,
@@ -103,9 +111,28 @@ class Database:
         with self.reaching(), self.engine.begin() as connection:
             yield connection
 
+    def vacuum(self) -> None:
+        """Rewrite the jobs, so that no free page or SQLite log keeps what they used to hold."""
+        with self.reaching(), self.engine.connect() as connection:
+            run = connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql
+            if not self.file:
+                run(f"VACUUM (FULL, ANALYZE) {JOBS.name}")
+                return
+            run("VACUUM")
+            deadline = time.monotonic() + _SQLITE_LOCK_SECONDS
+            # It gives way at once to another process's checkpoint.
+            while run("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                if time.monotonic() > deadline:
+                    raise OSError("a reader keeps its write-ahead log from being emptied")
+                time.sleep(0.05)
+
     def _prepare(self) -> None:
+        if self._root:
+            disk.make_private(self._root)
         if self.file:
-            self.file.parent.mkdir(exist_ok=True)
+            self.file.parent.mkdir(0o700, exist_ok=True)
+            with suppress(FileExistsError):  # SQLite gives its other files the same mode.
+                self.file.touch(0o600, exist_ok=False)
         DBOS.migrate(self.url)
         try:
             self._create_tables()
@@ -127,7 +154,7 @@ def _inside(objects: Objects) -> sa.URL:
             "workers with --jobs-url postgresql://USER@HOST/DATABASE."
         )
     objects.require_writable()
-    return sa.URL.create("sqlite", database=str(objects.root / _SQLITE_FILE))
+    return sa.URL.create("sqlite", database=str(objects.root / disk.SQLITE_FILE))
 
 
 def _parse(jobs_url: str) -> sa.URL:

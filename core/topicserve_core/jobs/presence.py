@@ -54,10 +54,10 @@ class Presence:
 
     def _hold_file(self, path: Path) -> None:
         if not path.exists():
-            path.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(0o700, exist_ok=True)
             # Locked before it has its name, or it could be cleared away as a dead worker's.
             unnamed = path.with_suffix(".new")
-            fcntl.flock(os.open(unnamed, os.O_CREAT | os.O_WRONLY, 0o666), fcntl.LOCK_EX)
+            fcntl.flock(os.open(unnamed, os.O_CREAT | os.O_WRONLY, 0o600), fcntl.LOCK_EX)
             unnamed.rename(path)
 
     def _hold_advisory_lock(self) -> None:

@@ -1,5 +1,6 @@
 """Queueing, finding and cancelling jobs."""
 
+import logging
 import time
 import uuid
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import sqlalchemy as sa
 from dbos import EnqueueOptions, WorkflowSerializationFormat
 
 from topicserve_core.corpus import Document
-from topicserve_core.edits import FineTuneResult
+from topicserve_core.edits import Edits, FineTuneResult
 from topicserve_core.errors import Conflict, InvalidInput, NotFound, NotReady, Unavailable, quoted
 from topicserve_core.jobs.database import (
     APPLICATION_VERSION,
@@ -24,15 +25,19 @@ from topicserve_core.jobs.database import (
 from topicserve_core.jobs.presence import living_workers
 from topicserve_core.jobs.records import UNFINISHED, Job, JobRequest, QueueHealth, State
 from topicserve_core.store.holds import HOLDS, hold, holder, holds
+from topicserve_core.store.locks import store_lock
 from topicserve_core.store.references import Reference
 from topicserve_core.store.segments import StoredDocument, read_segments, write_segment
 from topicserve_core.store.store import Store
+
+_log = logging.getLogger(__name__)
 
 MAX_UNFINISHED_JOBS = 1_000
 _MAX_ID_LENGTH = 200
 _DOCUMENTS = "jobs/documents"
 # A younger file that no job needs may belong to one that is being queued.
 _ABANDONED_AFTER = timedelta(hours=1)
+_REDACTED_ERROR = "Its message was erased, since documents or authors were removed."
 _IS_UNFINISHED = JOBS.c.state.in_(UNFINISHED)
 _BY_ID = JOBS.select().where(JOBS.c.id == sa.bindparam("id"))
 
@@ -52,6 +57,11 @@ class JobQueue:
     def __init__(self, store: Store, jobs_url: str | None = None) -> None:
         self.store = store
         self.database = Database(store.objects, jobs_url)
+        # Apart, since a prune that is not told of this database must not take them for abandoned.
+        self._documents = f"{_DOCUMENTS}/external" if jobs_url else _DOCUMENTS
+
+    def close(self) -> None:
+        self.database.engine.dispose()
 
     def submit(
         self, job_id: str, digest: str, request: JobRequest, documents: Sequence[Document]
@@ -59,18 +69,20 @@ class JobQueue:
         """Queue a job, or return the one that this request has queued already."""
         name, target = Reference.parse(request.model)
         self._require_room(name)
-        if target != "live":
-            self.hold_base(job_id, request)
-        key = self._write_documents(documents) if documents else None
-        row = {
-            "id": job_id,
-            "model": name,
-            "digest": digest,
-            "request": request.model_dump_json(exclude_defaults=True),
-            "documents": key,
-        }
-        with self.database.reaching(), suppress(sa.exc.IntegrityError):  # The id is taken.
-            self._enqueue(row)
+        self.store.objects.require_writable()
+        with store_lock(self.store.objects):
+            if target != "live":
+                self._hold_base(job_id, request)
+            key = self._write_documents(documents) if documents else None
+            row = {
+                "id": job_id,
+                "model": name,
+                "digest": digest,
+                "request": request.model_dump_json(exclude_defaults=True),
+                "documents": key,
+            }
+            with self.database.reaching(), suppress(sa.exc.IntegrityError):  # The id is taken.
+                self._enqueue(row)
         job = self.get(job_id)
         if job.documents != key:
             self._delete(key)
@@ -78,10 +90,9 @@ class JobQueue:
 
     def hold_base(self, job_id: str, request: JobRequest) -> None:
         """Keep the version that the job builds on from being pruned until it ends."""
-        reference = Reference.parse(request.model)
         self.store.objects.require_writable()
-        with suppress(NotFound):  # The job itself says so.
-            hold(self.store.objects, reference.name, job_id, self.store.resolve(reference))
+        with store_lock(self.store.objects):
+            self._hold_base(job_id, request)
 
     def repeated(self, job_id: str, digest: str) -> Job | None:
         """The job that this request has queued already, if any."""
@@ -132,6 +143,45 @@ class JobQueue:
         stoppable = _IS_UNFINISHED & ~JOBS.c.publishing
         return self.change(job_id, stoppable, state=State.CANCELLED, stage="") or self.get(job_id)
 
+    def cancel_all(self, model: str) -> list[str]:
+        """Cancel a model's jobs, and return their ids. The caller has the store's lock alone."""
+        jobs, living = self.unfinished(model), living_workers(self.database)
+        stoppable = _IS_UNFINISHED & ~(JOBS.c.publishing & JOBS.c.worker.in_(living))
+        for job in jobs:
+            self.change(job.id, stoppable, state=State.CANCELLED, stage="")
+            if not self.get(job.id).ended:
+                raise NotReady(f"A job is publishing a version of {model}. Try again when it ends.")
+        return [job.id for job in jobs]
+
+    def forget(self, model: str) -> int:
+        """Delete a model's jobs, which have all ended, and return how many there were."""
+        with self.database.transaction() as connection:
+            count = connection.execute(JOBS.delete().where(JOBS.c.model == model)).rowcount
+        self.database.vacuum()
+        return count
+
+    def redact(self, model: str) -> int:
+        """Erase the edits, warnings and errors of a model's ended jobs, and count those changed.
+
+        These quote documents' ids and words.
+        """
+        count = 0
+        for job in self._run(JOBS.select().where(~_IS_UNFINISHED, JOBS.c.model == model)):
+            request = job.request.model_copy(update={"edits": Edits()})
+            result = job.result and job.result.model_copy(update={"warnings": ()})
+            error = job.error and _REDACTED_ERROR
+            if (request, result, error) != (job.request, job.result, job.error):
+                count += 1
+                values = {
+                    "request": request.model_dump_json(exclude_defaults=True),
+                    "result": result and result.model_dump_json(),
+                    "error": error,
+                    "updated": job.updated,
+                }
+                self._run(JOBS.update().where(JOBS.c.id == job.id).values(values).returning(JOBS))
+        self.database.vacuum()
+        return count
+
     def change(self, job_id: str, condition: sa.ColumnElement[bool], **values: Any) -> Job | None:
         """Update a job if the condition holds, and return it. One that ends loses its files."""
         update = JOBS.update().where(JOBS.c.id == job_id, condition).values(values)
@@ -162,6 +212,29 @@ class JobQueue:
             old -= {key for key, (by, _) in holds(objects, name).items() if by in holders}
         for key in old - {job.documents for job in jobs}:
             self._delete(key)
+
+    def delete_unneeded_files(self, model: str) -> int:
+        """Delete and count the documents that no job needs, and the holds of a model's ended jobs.
+
+        The caller has the store's lock alone, so no job is being queued.
+        """
+        objects = self.store.objects
+        with self.database.transaction() as connection:
+            needed = set(connection.scalars(sa.select(JOBS.c.documents).where(_IS_UNFINISHED)))
+            query = sa.select(JOBS.c.id).where(~_IS_UNFINISHED, JOBS.c.model == model)
+            ended = set(map(holder, connection.scalars(query)))
+        keys = {key for key, (by, _) in holds(objects, model).items() if by in ended}
+        for key in objects.keys(_DOCUMENTS).keys() - needed:
+            if key.rpartition("/")[0] in (_DOCUMENTS, self._documents):
+                keys.add(key)
+        for key in keys:
+            objects.delete(key)
+        return len(keys)
+
+    def _hold_base(self, job_id: str, request: JobRequest) -> None:
+        reference = Reference.parse(request.model)
+        with suppress(NotFound):  # The job itself says so.
+            hold(self.store.objects, reference.name, job_id, self.store.resolve(reference))
 
     def _require_room(self, model: str) -> None:
         count = sa.select(sa.func.count()).where(_IS_UNFINISHED, JOBS.c.model == model)
@@ -196,16 +269,17 @@ class JobQueue:
         return [_job(**row) for row in rows]
 
     def _write_documents(self, documents: Sequence[Document]) -> str:
-        self.store.objects.require_writable()
-        key = f"{_DOCUMENTS}/{uuid.uuid4().hex}.json.gz"
+        key = f"{self._documents}/{uuid.uuid4().hex}.json.gz"
         stored = [StoredDocument(d.id, d.text, d.labels, d.authors) for d in documents]
         write_segment(self.store.objects, key, stored)
         return key
 
     def _delete(self, key: str | None) -> None:
-        if key:
-            with suppress(FileNotFoundError, Unavailable):  # A worker clears up what is left.
+        try:
+            if key:
                 self.store.objects.delete(key)
+        except Unavailable as error:  # A worker tries again, and so does a prune, which then fails.
+            _log.warning("Cannot delete %s, which no job needs. %s", key, error)
 
 
 def _job(request: str, result: str | None, **fields: Any) -> Job:

@@ -5,9 +5,6 @@ from enum import StrEnum
 from topicserve_core.edits import Edits, FineTuneResult
 from topicserve_core.record import Record
 
-# The stage that a job reports before it writes to the store. From then on it cannot be cancelled.
-PUBLISHING = "Publishing"
-
 
 class State(StrEnum):
     QUEUED = "queued"
@@ -47,6 +44,7 @@ class Job(Record):
     # The worker that took it last, and how many workers took it and did not hand it back.
     worker: str | None
     attempts: int
+    # It has begun to write a version to the store, so it cannot be cancelled.
     publishing: bool
     # Seconds since the epoch.
     created: float

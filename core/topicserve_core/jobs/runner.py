@@ -23,7 +23,7 @@ from topicserve_core.jobs.database import (
 )
 from topicserve_core.jobs.presence import Presence, living_workers
 from topicserve_core.jobs.queue import JobQueue
-from topicserve_core.jobs.records import PUBLISHING, UNFINISHED, Job, JobRequest, State
+from topicserve_core.jobs.records import UNFINISHED, Job, JobRequest, State
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _POLL_SECONDS = 0.1
 _REPORT_SECONDS = 0.1
 _UPKEEP_SECONDS = 1.0
 _HEARTBEAT_SECONDS = 5.0
-_TIDY_SECONDS = 3_600
+_TIDY_SECONDS = 600
 _HAND_BACK_SECONDS = 3.0
 # A job that kills its worker, such as by running out of memory, must not block its model for ever.
 _MAX_ATTEMPTS = 3
@@ -41,7 +41,11 @@ _T = TypeVar("_T")
 
 
 class Work(Protocol):
-    """Does a job. It may be called again for the same job, and must then not publish again."""
+    """Does a job. It may be called again for the same job, and must then not publish again.
+
+    It calls `commit` before it publishes. That raises if the job was cancelled, and if not, the job
+    no longer can be.
+    """
 
     def __call__(
         self,
@@ -49,6 +53,7 @@ class Work(Protocol):
         request: JobRequest,
         documents: Sequence[Document],
         progress: Callable[[str, float], None],
+        commit: Callable[[], None],
     ) -> FineTuneResult: ...
 
 
@@ -168,9 +173,14 @@ class Runner:
             )
         progress = self._reporter(job)
 
+        def commit() -> None:
+            # This update and a cancel's exclude each other, so only one of them takes effect.
+            if not self._record(job, publishing=True):
+                raise _Interrupted
+
         def once() -> FineTuneResult:
             self._queue.hold_base(job.id, job.request)
-            return work(job.id, job.request, self._queue.documents(job), progress)
+            return work(job.id, job.request, self._queue.documents(job), progress, commit)
 
         for pause in _STORE_RETRY_SECONDS:
             try:
@@ -191,9 +201,7 @@ class Runner:
             if stage == last_stage and time.monotonic() < next_report:
                 return
             last_stage, next_report = stage, time.monotonic() + _REPORT_SECONDS
-            # This update and a cancel's exclude each other, so only one of them takes effect.
-            publishing = JOBS.c.publishing | (stage == PUBLISHING)
-            if not self._record(job, stage=stage, progress=done, publishing=publishing):
+            if not self._record(job, stage=stage, progress=done):
                 raise _Interrupted
 
         return progress

@@ -26,7 +26,7 @@ class Aliases(Record):
             earlier=(*self.earlier, *replaced)[-_ROLLBACK_DEPTH:],
         )
 
-    def proposing(self, version: int) -> "Aliases":
+    def proposing(self, version: int | None) -> "Aliases":
         return self.model_copy(update={"candidate": version})
 
 
@@ -54,11 +54,21 @@ class AliasLog:
             if new == old or self._objects.create(_key(name, number + 1), data):
                 return new
 
+    def numbers(self, name: str) -> list[int]:
+        return self._objects.numbers(f"models/{check_name(name)}/aliases")
+
+    def has_named(self, name: str, version: int, *, after: int) -> bool:
+        """Whether the version was live or the candidate in any entry after this one."""
+        entries = (self._entry(name, n) for n in reversed(self.numbers(name)) if n > after)
+        return any(version in (entry.live, entry.candidate) for entry in entries)
+
     def _last(self, name: str) -> tuple[int, Aliases]:
-        if not (numbers := self._objects.numbers(f"models/{check_name(name)}/aliases")):
-            return 0, Aliases()
-        self._seen[name] = numbers[-1]
-        return numbers[-1], self._entry(name, numbers[-1])
+        if numbers := self.numbers(name):
+            self._seen[name] = numbers[-1]
+            with suppress(FileNotFoundError):  # The model is being deleted.
+                return numbers[-1], self._entry(name, numbers[-1])
+        self._seen.pop(name, None)
+        return 0, Aliases()
 
     def _entry(self, name: str, number: int) -> Aliases:
         try:

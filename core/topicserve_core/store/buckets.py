@@ -29,4 +29,6 @@ def open_bucket(url: str, silence: timedelta) -> obstore.store.ObjectStore:
         # Once it is given any of these options, obstore reads none of them from the environment.
         "allow_http": os.environ.get("AWS_ALLOW_HTTP", "false"),
     }
-    return obstore.store.from_url(url, client_options=options, retry_config=_RETRIES)
+    # Some providers of S3 lack its bulk deletes.
+    config: Any = {"disable_bulk_delete": True} if scheme == "s3" else {}
+    return obstore.store.from_url(url, client_options=options, retry_config=_RETRIES, **config)

@@ -1,14 +1,14 @@
-"""This machine's copies of the files in a bucket.
+"""This machine's temporary folders: copies of stored files, and the scratch space of fine-tunes.
 
 Processes that load the same files share one copy, and so share its memory-mapped pages. Each holds
-a shared lock on it. A copy that nobody has locked is deleted, so a kill leaves nothing for long.
+a shared lock on it. A folder that nobody has locked is deleted, so a kill leaves nothing for long.
 """
 
 import fcntl
 import hashlib
 import os
-import shutil
 import tempfile
+import uuid
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +16,7 @@ from pathlib import Path
 
 from topicserve_core.errors import NotReady
 from topicserve_core.manifest import Files
+from topicserve_core.store.disk import delete_if_unlocked, lock_folder
 
 
 class Folder:
@@ -33,10 +34,7 @@ class Copy(Folder):
         content = repr(sorted(files.checksums.items())).encode()
         place = home / hashlib.sha256(content).hexdigest()[:32]
         super().__init__(place / "files")
-        while (lock := _lock(place, fcntl.LOCK_SH)) is None:
-            place.mkdir(exist_ok=True)
-        weakref.finalize(self, _release, lock, home)
-        _delete_unused(home)
+        weakref.finalize(self, _release, _claim(place), home)
 
     @contextmanager
     def filling(self) -> Iterator[Path]:
@@ -47,6 +45,23 @@ class Copy(Folder):
             yield self.path.with_name("partial")
 
 
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    place = _home() / uuid.uuid4().hex
+    lock = _claim(place)
+    try:
+        yield place
+    finally:
+        _release(lock, place.parent)
+
+
+def delete_unused(home: Path | None = None) -> None:
+    """Clear away what killed processes left."""
+    with suppress(OSError, NotReady):  # With no usable temporary folder, nothing was left there.
+        for folder in (home or _home()).iterdir():
+            delete_if_unlocked(folder)
+
+
 def _home() -> Path:
     home = Path(tempfile.gettempdir(), f"topicserve-copies-{os.getuid()}")
     home.mkdir(mode=0o700, exist_ok=True)
@@ -55,27 +70,13 @@ def _home() -> Path:
     return home
 
 
-def _lock(folder: Path, kind: int) -> int | None:
-    """A descriptor that holds the lock, or None if the folder is gone or in use."""
-    try:
-        descriptor = os.open(folder, os.O_RDONLY)
-    except FileNotFoundError:
-        return None
-    with suppress(BlockingIOError, FileNotFoundError):
-        fcntl.flock(descriptor, kind)
-        if os.path.samestat(os.fstat(descriptor), folder.stat()):  # It was not deleted meanwhile.
-            return descriptor
-    os.close(descriptor)
-    return None
+def _claim(place: Path) -> int:
+    while (lock := lock_folder(place, fcntl.LOCK_SH)) is None:
+        place.mkdir(0o700, exist_ok=True)
+    delete_unused(place.parent)
+    return lock
 
 
 def _release(lock: int, home: Path) -> None:
     os.close(lock)
-    _delete_unused(home)
-
-
-def _delete_unused(home: Path) -> None:
-    for folder in home.glob("*"):
-        if (lock := _lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)) is not None:
-            shutil.rmtree(folder, ignore_errors=True)
-            os.close(lock)
+    delete_unused(home)

@@ -1,14 +1,18 @@
-"""Writes to a folder that survive a loss of power. obstore's do not, since it never syncs."""
+"""Private, durable writes to a folder, and locks on folders. obstore never syncs its writes."""
 
+import fcntl
 import os
 import re
 import secrets
 import shutil
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
 
+LOCK_FILE = ".lock"
+SQLITE_FILE = "jobs/jobs.sqlite"
+UNFINISHED = ".unfinished"
+_STORE_ENTRIES = {"models", "training", "jobs", UNFINISHED, LOCK_FILE}
 # obstore's name for a file that is still being written. Its listings leave these out.
 _PARTIAL = re.compile(r".*#[0-9]+")
 
@@ -18,7 +22,7 @@ def create_file(path: Path, source: BinaryIO) -> bool:
     make_folder(path.parent)
     partial = path.with_name(f"{path.name}#{secrets.randbits(63)}")
     try:
-        with partial.open("xb") as file:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             shutil.copyfileobj(source, file)
             file.flush()
             os.fsync(file.fileno())
@@ -34,8 +38,25 @@ def create_file(path: Path, source: BinaryIO) -> bool:
 def make_folder(path: Path) -> None:
     if not path.is_dir():
         make_folder(path.parent)
-        path.mkdir(exist_ok=True)
+        path.mkdir(0o700, exist_ok=True)
         sync_folder(path.parent)
+
+
+def make_private(root: Path) -> None:
+    """Close a store to other users, as format 1 did not. What is not the store's is left alone."""
+    entries = {path.name for path in root.iterdir()}
+    for top in (root / entry for entry in entries & _STORE_ENTRIES):
+        with suppress(FileNotFoundError):
+            if top.stat().st_mode & 0o077:
+                for path in (*top.rglob("*"), top):  # The top last, in case this is interrupted.
+                    _close_to_others(path)
+    if entries <= _STORE_ENTRIES:
+        _close_to_others(root)
+
+
+def _close_to_others(path: Path) -> None:
+    with suppress(FileNotFoundError, PermissionError):  # Only its owner can.
+        path.chmod(path.stat().st_mode & 0o700)
 
 
 def sync_folder(path: Path) -> None:
@@ -46,13 +67,40 @@ def sync_folder(path: Path) -> None:
         os.close(descriptor)
 
 
-def delete_partial_files(folder: Path, before: datetime) -> None:
+def lock_folder(folder: Path, kind: int = fcntl.LOCK_EX | fcntl.LOCK_NB) -> int | None:
+    """A descriptor that holds the lock, or None if the folder is gone or in use."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except FileNotFoundError:
+        return None
+    with suppress(BlockingIOError, FileNotFoundError):
+        fcntl.flock(descriptor, kind)
+        if os.path.samestat(os.fstat(descriptor), folder.stat()):  # It was not deleted meanwhile.
+            return descriptor
+    os.close(descriptor)
+    return None
+
+
+def is_locked(folder: Path) -> bool:
+    if (lock := lock_folder(folder)) is not None:
+        os.close(lock)
+    return lock is None and folder.exists()
+
+
+def delete_if_unlocked(folder: Path) -> bool:
+    if (lock := lock_folder(folder)) is not None:
+        shutil.rmtree(folder, ignore_errors=True)
+        os.close(lock)
+    return lock is not None
+
+
+def delete_partial_files(folder: Path) -> int:
     """Those that a killed writer left, and the folders that then hold nothing."""
-    for path in [path for path in folder.rglob("*#*") if _PARTIAL.fullmatch(path.name)]:
-        with suppress(FileNotFoundError):
-            if path.stat().st_mtime < before.timestamp():
-                path.unlink()
-                delete_if_empty(path.parent)
+    paths = [path for path in folder.rglob("*#*") if _PARTIAL.fullmatch(path.name)]
+    for path in paths:
+        path.unlink(missing_ok=True)
+        delete_if_empty(path.parent)
+    return len(paths)
 
 
 def delete_if_empty(folder: Path) -> None:

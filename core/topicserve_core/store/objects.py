@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import re
+import shutil
 import time
 import uuid
 from collections.abc import Iterator
@@ -15,8 +16,8 @@ import obstore.exceptions
 import obstore.store
 
 from topicserve_core.errors import InvalidInput, NotReady, Unavailable
-from topicserve_core.manifest import Files
-from topicserve_core.store import disk
+from topicserve_core.manifest import Files, Source
+from topicserve_core.store import deltas, disk
 from topicserve_core.store.buckets import READING, WRITING, open_bucket
 from topicserve_core.store.copies import Copy, Folder
 
@@ -26,6 +27,8 @@ _SECRET_IN_URL = re.compile(r"(?!file:).*://(?:[^/]*:.*@|.*\?)")
 # S3 may refuse a write that overlaps another to the same key, even if that one comes to nothing.
 # obstore reports it as a taken key, and does not try again.
 _CONFLICT_PAUSES = (0.1, 0.3, 1.0, 3.0, 0.0)
+# A smaller file is not worth sharing.
+_MIN_SHARED_BYTES = 16_384
 
 
 class Objects:
@@ -57,7 +60,7 @@ class Objects:
             raise InvalidInput(f"Cannot open the store {location}: {_cause(error)}") from None
         # Where writes must be synced: the folder, even if it is named by a file:// URL.
         local = self._store if isinstance(self._store, obstore.store.LocalStore) else None
-        self._disk = local.prefix if local else None
+        self.folder = local.prefix if local else None
         if create and not self.writable:  # Before the training whose result would be lost.
             raise InvalidInput(f"The store {location} is read-only. Choose another with --store.")
 
@@ -66,24 +69,32 @@ class Objects:
         """Only a folder can tell. A bucket that is read-only fails at the first write."""
         return self.root is None or os.access(self.root, os.W_OK)
 
+    @property
+    def unfinished(self) -> Path:
+        """The folder, on this machine, of each model's running or interrupted training."""
+        if self.root:
+            return self.root / disk.UNFINISHED
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser())
+        return cache / "topicserve" / hashlib.sha256(self.location.encode()).hexdigest()[:16]
+
     def require_writable(self) -> None:
         if not self.writable:
-            raise NotReady(f"The store {self.location} is read-only, and fine-tuning writes to it.")
+            raise NotReady(f"The store {self.location} is read-only, and this would write to it.")
 
     def read(self, key: str) -> bytes:
-        with self._reaching(missing_ok=True):
+        with self.reaching(missing_ok=True):
             return bytes(self._store.get(key).bytes())
 
     def exists(self, key: str) -> bool:
-        with suppress(FileNotFoundError), self._reaching(missing_ok=True):
+        with suppress(FileNotFoundError), self.reaching(missing_ok=True):
             return bool(self._store.head(key))
         return False
 
     def create(self, key: str, data: bytes) -> bool:
         """Write a whole file, unless the key is taken. Racing writers never both get theirs."""
-        with self._reaching():
-            if self._disk:
-                return disk.create_file(self._disk / key, io.BytesIO(data))
+        with self.reaching():
+            if self.folder:
+                return disk.create_file(self.folder / key, io.BytesIO(data))
             for pause in _CONFLICT_PAUSES:
                 with suppress(obstore.exceptions.AlreadyExistsError):
                     self._uploads.put(key, data, mode="create")
@@ -94,28 +105,38 @@ class Objects:
                 time.sleep(pause)
             raise OSError(f"it refuses {key} as taken, and yet has no such file")
 
+    def touch(self, key: str) -> None:
+        """Write an empty file in a bucket, or write it again."""
+        with self.reaching():
+            self._store.put(key, b"")
+
     def delete(self, key: str) -> None:
         """It is no error if the key is already gone."""
-        with self._reaching(), suppress(FileNotFoundError):
+        with self.reaching(), suppress(FileNotFoundError):
             self._store.delete(key)
-            if self._disk:
-                disk.sync_folder((self._disk / key).parent)
-                disk.delete_if_empty((self._disk / key).parent)
+            if self.folder:
+                disk.sync_folder((self.folder / key).parent)
+                disk.delete_if_empty((self.folder / key).parent)
 
-    def delete_partial_files(self, prefix: str, before: datetime) -> None:
+    def delete_partial_files(self, prefix: str) -> int:
         """Those of writers that were killed. No listing shows them."""
-        if self._disk:
-            with self._reaching():
-                disk.delete_partial_files(self._disk / prefix, before)
+        with self.reaching():
+            return disk.delete_partial_files(self.folder / prefix) if self.folder else 0
+
+    def delete_folder(self, prefix: str) -> None:
+        """What remains of a prefix once its keys are deleted."""
+        if self.folder:
+            with self.reaching(), suppress(FileNotFoundError):
+                shutil.rmtree(self.folder / prefix)
 
     def folders(self, prefix: str) -> list[str]:
-        with self._reaching():
+        with self.reaching():
             listing = self._store.list_with_delimiter(prefix)
         return sorted(path.rpartition("/")[2] for path in listing["common_prefixes"])
 
     def keys(self, prefix: str) -> dict[str, datetime]:
         """Every key under a prefix, and when it was written."""
-        with self._reaching():
+        with self.reaching():
             return {o["path"]: o["last_modified"] for o in self._store.list(prefix).collect()}
 
     def numbers(self, prefix: str) -> list[int]:
@@ -124,44 +145,60 @@ class Objects:
         return sorted(int(match[1]) for match in matches if match)
 
     @contextmanager
-    def uploading(self, folder: Path, prefix: str) -> Iterator[Files]:
-        """Copy a folder's files to a new folder under `prefix`, and undo that on any failure."""
+    def uploading(
+        self, folder: Path, prefix: str, parent: Files | None = None, *, as_deltas: bool = False
+    ) -> Iterator[Files]:
+        """Copy a folder's files to a new folder under `prefix`, and undo that on any failure.
+
+        Those that `parent` has whole are shared. With `as_deltas`, so are those that are similar.
+        """
         checksums = {path.name: _checksum(path) for path in sorted(folder.iterdir())}
-        files = Files(folder=f"{prefix}/{uuid.uuid4().hex}", checksums=checksums)
+        place, shared = f"{prefix}/{uuid.uuid4().hex}", {}
         try:
-            for name, key in files.keys.items():
-                with self._reaching(), (folder / name).open("rb") as file:
-                    if self._disk:
-                        disk.create_file(self._disk / key, file)
+            for name, checksum in checksums.items():
+                path, key = folder / name, f"{place}/{name}"
+                if parent and (source := self._share(path, checksum, key, parent, as_deltas)):
+                    shared[name] = source
+                    continue
+                with self.reaching(), path.open("rb") as file:
+                    if self.folder:
+                        disk.create_file(self.folder / key, file)
                     else:
                         self._uploads.put(key, file, max_concurrency=4)
-            yield files
+            yield Files(folder=place, checksums=checksums, shared=shared)
         except BaseException:
             with suppress(Unavailable):  # What stays is pruned later.
-                for key in files.keys.values():
+                for key in self.keys(place):
                     self.delete(key)
             raise
 
     def check(self, files: Files, owner: str) -> None:
         """Read the files in the store itself, whatever copy there is. `owner` is for errors."""
         for name in files.checksums:
-            for _ in self._checked_chunks(files, name, owner):
-                pass
+            _drain(self._checked_chunks(files, name, owner))
 
     def fetch(self, files: Files, owner: str) -> Folder:
         """The files on this machine, each checked. `owner` names the version in errors."""
-        if self.root:
+        if self.root and not files.shared:
             self.check(files, owner)
             return Folder(self.root / files.folder)
         try:
             copy = Copy(files)
             with copy.filling() as partial:
                 for name, checksum in files.checksums.items():
-                    path = copy.path / name
-                    if not path.exists() or _checksum(path) != checksum:
+                    path, source = copy.path / name, files.source(name)
+                    if path.exists() and _checksum(path) == checksum:
+                        continue
+                    partial.unlink(missing_ok=True)
+                    chunks = self._checked_chunks(files, name, owner)
+                    # onnxruntime refuses a link that leads out of the model's folder.
+                    if self.root and not source.delta and ".onnx" not in name:
+                        _drain(chunks)
+                        partial.symlink_to(self.root / source.key)
+                    else:
                         with partial.open("wb") as file:
-                            file.writelines(self._checked_chunks(files, name, owner))
-                        partial.replace(path)
+                            file.writelines(chunks)
+                    partial.replace(path)
         except OSError as error:
             raise NotReady(
                 f"Cannot copy {owner} to the temporary folder: {error.strerror}. Make room there, "
@@ -169,21 +206,41 @@ class Objects:
             ) from None
         return copy
 
+    def _share(
+        self, path: Path, checksum: str, key: str, parent: Files, as_deltas: bool
+    ) -> Source | None:
+        """How to make a file from the parent's. None if it must be stored whole."""
+        name = path.name
+        if name not in parent.checksums or path.stat().st_size < _MIN_SHARED_BYTES:
+            return None
+        source = parent.source(name)
+        with suppress(NotReady):  # The parent's is damaged.
+            if checksum == parent.checksums[name] and (as_deltas or not source.delta):
+                _drain(self._checked_chunks(parent, name, ""))
+                return source
+            base = _checked(self._chunks(source.key), source.checksum, name)
+            if as_deltas and (delta := deltas.encode(path, base)):
+                self.create(f"{key}.delta", delta)
+                return source.model_copy(update={"delta": f"{key}.delta"})
+        return None
+
     def _checked_chunks(self, files: Files, name: str, owner: str) -> Iterator[memoryview]:
         """A file's content. The end raises if it was not what the manifest says."""
-        digest = hashlib.sha256()
-        try:
-            with self._reaching(missing_ok=True):
-                for chunk in self._store.get(files.keys[name]):
-                    digest.update(chunk)
-                    yield memoryview(chunk)
-        except FileNotFoundError:
-            raise NotReady(f"{owner} is damaged: {name} is missing.") from None
-        if digest.hexdigest() != files.checksums[name]:
-            raise NotReady(f"{owner} is damaged: {name} does not match its checksum.")
+        source = files.source(name)
+
+        def content() -> Iterator[memoryview]:
+            whole = self._chunks(source.key)
+            yield from deltas.decode(self.read(source.delta), whole) if source.delta else whole
+
+        return _checked(content(), files.checksums[name], f"{owner} is damaged: {name}")
+
+    def _chunks(self, key: str) -> Iterator[memoryview]:
+        with self.reaching(missing_ok=True):
+            for chunk in self._store.get(key):
+                yield memoryview(chunk)
 
     @contextmanager
-    def _reaching(self, *, missing_ok: bool = False) -> Iterator[None]:
+    def reaching(self, *, missing_ok: bool = False) -> Iterator[None]:
         try:
             yield
         except (obstore.exceptions.BaseError, OSError) as error:
@@ -191,13 +248,30 @@ class Objects:
                 raise
             advice = (
                 "Check its disk's free space and its permissions."
-                if self._disk
+                if self.folder
                 else "Check the bucket's name, the credentials and the endpoint (for an http:// "
                 "one, set AWS_ALLOW_HTTP=true)."
             )
             raise Unavailable(
                 f"The store {self.location} failed: {_cause(error).rstrip('.')}. {advice}"
             ) from error
+
+
+def _checked(chunks: Iterator[memoryview], checksum: str, subject: str) -> Iterator[memoryview]:
+    digest = hashlib.sha256()
+    try:
+        for chunk in chunks:
+            digest.update(chunk)
+            yield chunk
+    except FileNotFoundError:
+        raise NotReady(f"{subject} is missing.") from None
+    if digest.hexdigest() != checksum:
+        raise NotReady(f"{subject} does not match its checksum.")
+
+
+def _drain(chunks: Iterator[memoryview]) -> None:
+    for _ in chunks:
+        pass
 
 
 def _checksum(path: Path) -> str:

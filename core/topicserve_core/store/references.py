@@ -28,6 +28,10 @@ class Reference(NamedTuple):
     name: str
     target: int | Literal["live", "candidate"]
 
+    @property
+    def is_numbered(self) -> bool:
+        return isinstance(self.target, int)
+
     @classmethod
     def parse(cls, text: str) -> Self:
         name, at, target = text.partition("@")

@@ -1,17 +1,20 @@
 """Publishing, finding and promoting versions."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from topicserve_core.errors import NotFound, NotReady, near_matches, quoted
-from topicserve_core.manifest import NEW_TOPIC, Manifest, ModelInfo
+from topicserve_core.errors import NotFound, NotReady, Unavailable, near_matches, quoted
+from topicserve_core.manifest import NEW_TOPIC, Lineage, Manifest, ModelInfo
 from topicserve_core.store.aliases import Aliases, AliasLog
 from topicserve_core.store.copies import Folder
+from topicserve_core.store.counters import Counters, read_counters
+from topicserve_core.store.lineage import Dropped, ReadVersion, dropped, full_lineage
+from topicserve_core.store.locks import store_lock
 from topicserve_core.store.objects import Objects
 from topicserve_core.store.references import Reference, check_name, is_name
 from topicserve_core.store.segments import StoredDocument, read_segments, write_segments
@@ -28,10 +31,24 @@ class Draft:
     documents: Sequence[StoredDocument] = ()
 
 
+class Switch(Aliases):
+    """The aliases after a promotion or a rollback, and what the version that was live had more."""
+
+    dropped: Dropped
+
+
 class Store:
     """A folder or a bucket of models. Any number of threads and processes may share one."""
 
-    def __init__(self, location: str | Path, *, create: bool = False) -> None:
+    def __init__(
+        self,
+        location: str | Path,
+        *,
+        create: bool = False,
+        before_publish: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`before_publish` may raise, to stop a version before anything of it is written."""
+        self._before_publish = before_publish
         self.objects = Objects(str(location), create=create)
         self._log = AliasLog(self.objects)
 
@@ -93,6 +110,20 @@ class Store:
             )
         return manifest
 
+    def reader(self, name: str) -> ReadVersion:
+        def read(version: int | None) -> Manifest | None:
+            with suppress(NotFound, NotReady):
+                return self.manifest(f"{name}@{version}") if version else None
+            return None
+
+        return read
+
+    def counters(self, name: str) -> Counters:
+        return read_counters(self.objects, name, self.reader(name))
+
+    def dropped(self, old: Manifest | None, new: Manifest) -> Dropped:
+        return dropped(old, new, self.reader(new.model)) if old else Dropped()
+
     def bundle(self, manifest: Manifest) -> Folder:
         return self.objects.fetch(manifest.bundle, manifest.reference)
 
@@ -109,51 +140,62 @@ class Store:
         The manifest is written last, so the version appears whole or not at all. No alias moves.
         """
         check_name(name)
-        files: dict[str, Any] = {}
-        with ExitStack() as undo:
-            for part, folder, prefix in (
-                ("bundle", draft.bundle, f"models/{name}/bundles"),
-                ("checkpoint", draft.checkpoint, f"training/{name}/checkpoints"),
-            ):
-                files[part] = folder and undo.enter_context(self.objects.uploading(folder, prefix))
-            files["segments"] = write_segments(self.objects, name, draft.documents)
-        # From here on nothing is undone: a bucket may hold a manifest whose write seemed to fail.
-        manifest = self._write_manifest(name, draft.info, files)
-        if not self.objects.keys(f"training/{name}/segments").keys() >= set(manifest.segments):
-            # A prune took segments that were shared with an old version, and not yet listed here.
-            write_segments(self.objects, name, draft.documents)
+        self._before_publish()
+        with store_lock(self.objects):
+            lineage = self._ancestry(name, draft.info.parent_version)
+            files = self._write_files(name, draft)
+            # No undoing from here on: a bucket may hold a manifest whose write seemed to fail.
+            manifest = self._write_manifest(name, draft.info, lineage, files)
+            stored = self.objects.keys(f"models/{name}/bundles")
+            stored |= self.objects.keys(f"training/{name}")
+            if not manifest.needed_keys() <= stored.keys():  # This process outslept its lease.
+                self.objects.delete(manifest_key(name, manifest.version))
+                raise Unavailable(f"{name} was pruned as a version was published. Try again.")
         return manifest
 
     def release(self, manifest: Manifest, *, promote: bool, replacing: int | None = None) -> bool:
         """Make a new version live or the candidate, and return whether it is live.
 
         A model's first version always goes live. With `replacing`, a promotion happens only if
-        that version is still the live one, so that nobody's change is silently undone.
+        that version is still the live one, so that nobody's change is silently undone. A version
+        is released once: a repeat, as when a job is recovered, moves no alias.
         """
+        name, version = manifest.model, manifest.version
 
         def change(aliases: Aliases) -> Aliases:
-            goes_live = promote and replacing in (None, aliases.live)
-            if goes_live or aliases.live in (None, manifest.version):
-                return aliases.promoting(manifest.version)
-            return aliases.proposing(manifest.version)
+            if self._log.has_named(name, version, after=manifest.log_position):
+                return aliases
+            self._require_stored(manifest)
+            if aliases.live is None or (promote and replacing in (None, aliases.live)):
+                return aliases.promoting(version)
+            return aliases.proposing(version)
 
-        return self._log.update(manifest.model, change).live == manifest.version
+        with store_lock(self.objects):
+            return self._log.update(name, change).live == version
 
     def promotable(self, reference: str) -> Manifest:
-        """What promoting news@3 would make live. A bare name means the candidate."""
-        return self.manifest(reference if "@" in reference else f"{reference}@candidate")
+        """What promoting news@3 would make live. A bare name means the candidate.
 
-    def promote(self, manifest: Manifest) -> Aliases:
-        """Make a version live, if its files are intact."""
+        Only a version that is named by its number may drop edits of the live one.
+        """
+        manifest = self.manifest(reference if "@" in reference else f"{reference}@candidate")
+        if not Reference.parse(reference).is_numbered:
+            self._require_lossless(self.aliases(manifest.model), manifest)
+        return manifest
+
+    def promote(self, manifest: Manifest, *, lossless: bool = False) -> Switch:
+        """Make a version live, if its files are intact. If `lossless`, it must drop no edits."""
         self.objects.check(manifest.bundle, manifest.reference)
 
         def change(aliases: Aliases) -> Aliases:
-            self.manifest(manifest.reference)  # It may have been pruned during the check.
+            self._require_stored(manifest)
+            if lossless:
+                self._require_lossless(aliases, manifest)
             return aliases.promoting(manifest.version)
 
-        return self._log.update(manifest.model, change)
+        return self._switch(manifest.model, change)
 
-    def rollback(self, name: str) -> Aliases:
+    def rollback(self, name: str) -> Switch:
         """Go back to the version that was live before, if its files are intact."""
         self.existing_aliases(name)
 
@@ -168,39 +210,113 @@ class Store:
             self.objects.check(manifest.bundle, manifest.reference)
             return Aliases(live=earlier.pop(), candidate=aliases.candidate, earlier=tuple(earlier))
 
-        return self._log.update(name, change)
+        return self._switch(name, change)
+
+    def withdraw_candidate(self, name: str, versions: Collection[int]) -> None:
+        """Leave the model with no candidate, if it is one of these. The caller has the lock."""
+        self._log.update(
+            name, lambda old: old.proposing(None) if old.candidate in versions else old
+        )
+
+    def _switch(self, name: str, change: Callable[[Aliases], Aliases]) -> Switch:
+        lost, read = Dropped(), self.reader(name)
+
+        def compare(old: Aliases) -> Aliases:
+            nonlocal lost
+            new = change(old)
+            lost = self.dropped(read(old.live), self.manifest(f"{name}@{new.live}"))
+            return new
+
+        with store_lock(self.objects):
+            aliases = self._log.update(name, compare)
+        return Switch(**dict(aliases), dropped=lost)
+
+    def _require_stored(self, manifest: Manifest) -> None:
+        if self.manifest(manifest.reference).created != manifest.created:
+            raise NotFound(f"{manifest.model} was deleted and trained again.", field="model")
+
+    def _require_lossless(self, aliases: Aliases, manifest: Manifest) -> None:
+        name = manifest.model
+        if lost := self.dropped(self.reader(name)(aliases.live), manifest):
+            raise NotReady(
+                f"{manifest.reference} is behind the live version. {lost.describe(name)} Train or "
+                f"fine-tune again to keep them, or promote {manifest.reference} by its number.",
+                field="model",
+            )
 
     def _folders(self) -> list[str]:
         """Others, such as a backup tool leaves, are passed over."""
         return list(filter(is_name, self.objects.folders("models")))
 
-    def _write_manifest(self, name: str, info: ModelInfo, files: dict[str, Any]) -> Manifest:
+    def _ancestry(self, name: str, parent: int | None) -> Lineage:
+        if parent is None:
+            return {}
+        if parent > self.counters(name).version:
+            raise NotReady(f"{name} was deleted while a version was being built on it.")
+        read = self.reader(name)
+        # If the parent was pruned during the training, a descendant of it knows its lineage.
+        manifests = filter(None, map(read, (parent, *reversed(self.versions(name)))))
+        known = next((m.lineage for m in manifests if parent in m.lineage), {parent: None})
+        return full_lineage({v: changes for v, changes in known.items() if v <= parent}, read)
+
+    def _write_files(self, name: str, draft: Draft) -> dict[str, Any]:
+        """A fine-tune shares its parent's files. A training stands alone."""
+        info = draft.info
+        parent = self.reader(name)(info.parent_version) if info.is_fine_tune else None
+        segments = write_segments(self.objects, name, draft.documents)
+        as_deltas = parent is not None and not self._erases(parent, draft, segments)
+        files: dict[str, Any] = {"segments": segments}
+        with ExitStack() as undo:
+            for part, folder, prefix in (
+                ("bundle", draft.bundle, f"models/{name}/bundles"),
+                ("checkpoint", draft.checkpoint, f"training/{name}/checkpoints"),
+            ):
+                earlier = getattr(parent, part, None)
+                files[part] = folder and undo.enter_context(
+                    self.objects.uploading(folder, prefix, earlier, as_deltas=as_deltas)
+                )
+        return files
+
+    def _erases(self, parent: Manifest, draft: Draft, segments: Collection[str]) -> bool:
+        """Whether the parent has a text or an author that the draft lacks.
+
+        A delta would then keep it in the store, inside the delta's base.
+        """
+        if parent.curation.tombstones != draft.info.curation.tombstones:
+            return True
+        changed = read_segments(self.objects, set(parent.segments).difference(segments))
+        gone = {value for d in changed for value in (d.text, *d.authors)}
+        gone.difference_update(value for d in draft.documents for value in (d.text, *d.authors))
+        return bool(gone)
+
+    def _write_manifest(
+        self, name: str, info: ModelInfo, ancestry: Lineage, files: dict[str, Any]
+    ) -> Manifest:
+        changes = (info.changes or "a fine-tune") if info.is_fine_tune else ""
+        log_position = max(self._log.numbers(name), default=0)
         while True:
-            versions = self.versions(name)
-            ids = count(self._next_topic_id(name, versions))
+            last = self.counters(name)
+            ids = count(max([last.next_topic_id, *(topic.id + 1 for topic in info.topics)]))
             topics = tuple(
                 topic.model_copy(update={"id": next(ids)}) if topic.id == NEW_TOPIC else topic
                 for topic in info.topics
             )
+            new = Counters(last.version + 1, next(ids))
             manifest = Manifest(
                 **dict(info.model_copy(update={"topics": topics})),
                 **files,
                 model=name,
-                version=max(versions, default=0) + 1,
+                version=new.version,
                 created=datetime.now(UTC),
-                next_topic_id=next(ids),
+                next_topic_id=new.next_topic_id,
+                lineage=ancestry | {new.version: changes},
+                log_position=log_position,
             )
-            key = manifest_key(name, manifest.version)
-            if self.objects.create(key, manifest.model_dump_json().encode()):
+            data = manifest.model_dump_json().encode()
+            if self.objects.create(manifest_key(name, new.version), data):
+                with suppress(Unavailable):  # The manifest has them too.
+                    self.objects.create(new.key(name), b"")
                 return manifest
-
-    def _next_topic_id(self, name: str, versions: list[int]) -> int:
-        for version in reversed(versions):
-            try:
-                return self.manifest(f"{name}@{version}").next_topic_id
-            except NotReady:
-                continue  # One damaged manifest must not stop the model from being retrained.
-        return 1
 
 
 def manifest_key(name: str, version: int) -> str:

@@ -161,7 +161,10 @@ class JobResult(google.protobuf.message.Message):
     """The share of held-out documents that moved between topics that the request did not touch."""
     @property
     def before(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
-        """The scores of the base version and of the new one, on the same held-out documents."""
+        """The scores of the base version and of the new one, on the same held-out documents. Keys
+        include "accuracy", its 95% interval "accuracy_low" to "accuracy_high", and its count
+        "held_out_labelled". Accuracy is absent when there are too few documents.
+        """
 
     @property
     def after(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]: ...

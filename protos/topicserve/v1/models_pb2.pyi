@@ -93,7 +93,10 @@ class ModelVersion(google.protobuf.message.Message):
     def labels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
     def scores(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
-        """Measured on held-out documents, such as "accuracy" and "calibration_error"."""
+        """Measured on held-out documents, such as "calibration_error". Keys include "accuracy", its 95%
+        interval "accuracy_low" to "accuracy_high", and its count "held_out_labelled". Accuracy is
+        absent when there are too few documents.
+        """
 
     def __init__(
         self,
@@ -474,7 +477,9 @@ class PromoteVersionRequest(google.protobuf.message.Message):
 
     MODEL_FIELD_NUMBER: builtins.int
     model: builtins.str
-    """"news@3"; or "news" or "news@candidate", for the candidate."""
+    """"news@3"; or "news" or "news@candidate", for the candidate, which is refused if it lacks
+    edits of the live version.
+    """
     def __init__(
         self,
         *,
@@ -491,15 +496,21 @@ class PromoteVersionResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     MODEL_FIELD_NUMBER: builtins.int
+    DROPPED_FIELD_NUMBER: builtins.int
     @property
     def model(self) -> global___Model: ...
+    @property
+    def dropped(self) -> global___DroppedEdits:
+        """Set if edits were dropped."""
+
     def __init__(
         self,
         *,
         model: global___Model | None = ...,
+        dropped: global___DroppedEdits | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["model", b"model"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["model", b"model"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["dropped", b"dropped", "model", b"model"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["dropped", b"dropped", "model", b"model"]) -> None: ...
 
 global___PromoteVersionResponse = PromoteVersionResponse
 
@@ -528,14 +539,189 @@ class RollbackModelResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     MODEL_FIELD_NUMBER: builtins.int
+    DROPPED_FIELD_NUMBER: builtins.int
     @property
     def model(self) -> global___Model: ...
+    @property
+    def dropped(self) -> global___DroppedEdits:
+        """Set if edits were dropped."""
+
     def __init__(
         self,
         *,
         model: global___Model | None = ...,
+        dropped: global___DroppedEdits | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["model", b"model"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["model", b"model"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["dropped", b"dropped", "model", b"model"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["dropped", b"dropped", "model", b"model"]) -> None: ...
 
 global___RollbackModelResponse = RollbackModelResponse
+
+@typing.final
+class DroppedEdits(google.protobuf.message.Message):
+    """What the version that was live had, and the one that is now live lacks."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class FineTunesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.int
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.int = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    FINE_TUNES_FIELD_NUMBER: builtins.int
+    RESTORES_DOCUMENTS_FIELD_NUMBER: builtins.int
+    RESTORES_AUTHORS_FIELD_NUMBER: builtins.int
+    restores_documents: builtins.bool
+    """Whether documents that were removed are back."""
+    restores_authors: builtins.bool
+    """Whether authors who were removed are back."""
+    @property
+    def fine_tunes(self) -> google.protobuf.internal.containers.ScalarMap[builtins.int, builtins.str]:
+        """From each fine-tune's version to what it changed, such as "2 corrections"."""
+
+    def __init__(
+        self,
+        *,
+        fine_tunes: collections.abc.Mapping[builtins.int, builtins.str] | None = ...,
+        restores_documents: builtins.bool = ...,
+        restores_authors: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["fine_tunes", b"fine_tunes", "restores_authors", b"restores_authors", "restores_documents", b"restores_documents"]) -> None: ...
+
+global___DroppedEdits = DroppedEdits
+
+@typing.final
+class DeleteModelRequest(google.protobuf.message.Message):
+    """What to delete."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    """"news", for all of its versions and jobs; or "news@3" or "news@candidate", unless it is live."""
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["model", b"model"]) -> None: ...
+
+global___DeleteModelRequest = DeleteModelRequest
+
+@typing.final
+class DeleteModelResponse(google.protobuf.message.Message):
+    """What was deleted."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DELETION_FIELD_NUMBER: builtins.int
+    @property
+    def deletion(self) -> global___Deletion: ...
+    def __init__(
+        self,
+        *,
+        deletion: global___Deletion | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["deletion", b"deletion"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["deletion", b"deletion"]) -> None: ...
+
+global___DeleteModelResponse = DeleteModelResponse
+
+@typing.final
+class PruneModelRequest(google.protobuf.message.Message):
+    """The model to prune."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    KEEP_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    """A name, without a version."""
+    keep: builtins.int
+    """How many versions to keep, newest first and stale ones last. The default is 3. The live version,
+    a candidate that is not stale, and those that unfinished jobs need always stay.
+    """
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+        keep: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["keep", b"keep", "model", b"model"]) -> None: ...
+
+global___PruneModelRequest = PruneModelRequest
+
+@typing.final
+class PruneModelResponse(google.protobuf.message.Message):
+    """What was deleted."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DELETION_FIELD_NUMBER: builtins.int
+    @property
+    def deletion(self) -> global___Deletion: ...
+    def __init__(
+        self,
+        *,
+        deletion: global___Deletion | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["deletion", b"deletion"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["deletion", b"deletion"]) -> None: ...
+
+global___PruneModelResponse = PruneModelResponse
+
+@typing.final
+class Deletion(google.protobuf.message.Message):
+    """What a delete or a prune took from the store."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    VERSIONS_FIELD_NUMBER: builtins.int
+    FILE_COUNT_FIELD_NUMBER: builtins.int
+    JOB_COUNT_FIELD_NUMBER: builtins.int
+    CANCELLED_JOBS_FIELD_NUMBER: builtins.int
+    INTERRUPTED_TRAINING_FIELD_NUMBER: builtins.int
+    STALE_VERSIONS_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    file_count: builtins.int
+    """With those that killed processes left."""
+    job_count: builtins.int
+    """Jobs that were deleted with their model, or lost their edits, warnings and error message."""
+    interrupted_training: builtins.bool
+    """Whether the checkpoint of an interrupted training was deleted."""
+    @property
+    def versions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def cancelled_jobs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The ids of the deleted model's jobs that had not ended."""
+
+    @property
+    def stale_versions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The versions that remain and still have documents or authors that the live one removed."""
+
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+        versions: collections.abc.Iterable[builtins.int] | None = ...,
+        file_count: builtins.int = ...,
+        job_count: builtins.int = ...,
+        cancelled_jobs: collections.abc.Iterable[builtins.str] | None = ...,
+        interrupted_training: builtins.bool = ...,
+        stale_versions: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cancelled_jobs", b"cancelled_jobs", "file_count", b"file_count", "interrupted_training", b"interrupted_training", "job_count", b"job_count", "model", b"model", "stale_versions", b"stale_versions", "versions", b"versions"]) -> None: ...
+
+global___Deletion = Deletion

@@ -44,7 +44,8 @@ class TopicServiceStub:
                            store is unreachable. Retry.
       CANCELLED            From gRPC itself: a swamped or stopping server never began the call. Retry.
       UNAUTHENTICATED      The server needs the metadata "authorization: Bearer TOKEN".
-      PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion and RollbackModel need an admin token.
+      PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion, RollbackModel, DeleteModel and
+                           PruneModel need an admin token.
       RESOURCE_EXHAUSTED   The request is over 64 MiB.
 
     A failed call's "x-request-id" trailer finds it in the server's log. To choose the id, send it.
@@ -159,6 +160,18 @@ class TopicServiceStub:
     ]
     """Makes the version that was live before this one live again. Repeat to go further back."""
 
+    DeleteModel: grpc.UnaryUnaryMultiCallable[
+        topicserve.v1.models_pb2.DeleteModelRequest,
+        topicserve.v1.models_pb2.DeleteModelResponse,
+    ]
+    """Deletes a version, or a whole model."""
+
+    PruneModel: grpc.UnaryUnaryMultiCallable[
+        topicserve.v1.models_pb2.PruneModelRequest,
+        topicserve.v1.models_pb2.PruneModelResponse,
+    ]
+    """Deletes a model's old versions, and whatever else holds removed documents and authors."""
+
 class TopicServiceAsyncStub:
     """Serves topic models: the topics of documents, the interests of authors, and fine-tuning.
 
@@ -184,7 +197,8 @@ class TopicServiceAsyncStub:
                            store is unreachable. Retry.
       CANCELLED            From gRPC itself: a swamped or stopping server never began the call. Retry.
       UNAUTHENTICATED      The server needs the metadata "authorization: Bearer TOKEN".
-      PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion and RollbackModel need an admin token.
+      PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion, RollbackModel, DeleteModel and
+                           PruneModel need an admin token.
       RESOURCE_EXHAUSTED   The request is over 64 MiB.
 
     A failed call's "x-request-id" trailer finds it in the server's log. To choose the id, send it.
@@ -298,6 +312,18 @@ class TopicServiceAsyncStub:
     ]
     """Makes the version that was live before this one live again. Repeat to go further back."""
 
+    DeleteModel: grpc.aio.UnaryUnaryMultiCallable[
+        topicserve.v1.models_pb2.DeleteModelRequest,
+        topicserve.v1.models_pb2.DeleteModelResponse,
+    ]
+    """Deletes a version, or a whole model."""
+
+    PruneModel: grpc.aio.UnaryUnaryMultiCallable[
+        topicserve.v1.models_pb2.PruneModelRequest,
+        topicserve.v1.models_pb2.PruneModelResponse,
+    ]
+    """Deletes a model's old versions, and whatever else holds removed documents and authors."""
+
 class TopicServiceServicer(metaclass=abc.ABCMeta):
     """Serves topic models: the topics of documents, the interests of authors, and fine-tuning.
 
@@ -323,7 +349,8 @@ class TopicServiceServicer(metaclass=abc.ABCMeta):
                            store is unreachable. Retry.
       CANCELLED            From gRPC itself: a swamped or stopping server never began the call. Retry.
       UNAUTHENTICATED      The server needs the metadata "authorization: Bearer TOKEN".
-      PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion and RollbackModel need an admin token.
+      PERMISSION_DENIED    FineTune, CancelJob, PromoteVersion, RollbackModel, DeleteModel and
+                           PruneModel need an admin token.
       RESOURCE_EXHAUSTED   The request is over 64 MiB.
 
     A failed call's "x-request-id" trailer finds it in the server's log. To choose the id, send it.
@@ -472,5 +499,21 @@ class TopicServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[topicserve.v1.models_pb2.RollbackModelResponse, collections.abc.Awaitable[topicserve.v1.models_pb2.RollbackModelResponse]]:
         """Makes the version that was live before this one live again. Repeat to go further back."""
+
+    @abc.abstractmethod
+    def DeleteModel(
+        self,
+        request: topicserve.v1.models_pb2.DeleteModelRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[topicserve.v1.models_pb2.DeleteModelResponse, collections.abc.Awaitable[topicserve.v1.models_pb2.DeleteModelResponse]]:
+        """Deletes a version, or a whole model."""
+
+    @abc.abstractmethod
+    def PruneModel(
+        self,
+        request: topicserve.v1.models_pb2.PruneModelRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[topicserve.v1.models_pb2.PruneModelResponse, collections.abc.Awaitable[topicserve.v1.models_pb2.PruneModelResponse]]:
+        """Deletes a model's old versions, and whatever else holds removed documents and authors."""
 
 def add_TopicServiceServicer_to_server(servicer: TopicServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
