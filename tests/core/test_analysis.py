@@ -115,6 +115,14 @@ def test_spacy_never_sees_more_of_a_chunk_than_it_can_split_quickly(unit):
     ]
 
 
+@pytest.mark.parametrize("language", ["en", "de", "el", "hu", "ro", "xx"])
+def test_searching_only_the_tail_for_suffixes_is_plain_spacy(language):
+    endings = ["." * 30, "123456789012km/h", "1234567890.12mg", "5اكواب", "US$", "°C.", "-nya"]
+    endings += ["'s", "...", "!", ")", "😀", "AB.", '"', "1", "a"]
+    random = np.random.default_rng(0)
+    assert_plain(["".join(random.choice(endings, 5)) for _ in range(500)], language)
+
+
 def test_a_long_run_of_combining_marks_is_normalised_in_parts():
     """Putting the whole run in order would take minutes for a megabyte."""
     text = "".join(tokenizer().words("\u0301\u0316" * 1_024))

@@ -1,11 +1,12 @@
 """Splits chunks into words with spaCy."""
 
 import re
-import threading
+import sys
 import unicodedata
 from collections.abc import Callable, Sequence
-from itertools import chain, compress, islice
+from itertools import chain, compress
 from operator import not_
+from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
 import spacy
@@ -17,7 +18,7 @@ from topicserve_core.analysis.rules import HOOKS, TokenizerRules
 
 # Marks that cannot be seen are dropped, and typographic apostrophes made plain.
 _PLAIN = str.maketrans({"’": "'"} | dict.fromkeys("\u00ad\u200b\u2060\ufeff"))
-# spaCy holds the GIL for a whole call, and a piece of punctuation takes over half a millisecond.
+# spaCy's memory grows with the text of a call.
 _PIECES_PER_CALL = 256
 # Normalising takes quadratic time in a run of combining marks.
 _NORMALISED_AT_ONCE = 1_024
@@ -29,18 +30,9 @@ class Tokenizer:
 
     def __init__(self, rules: TokenizerRules) -> None:
         self.rules = rules
-        hooks: dict[str, Callable[..., Any]] = {
-            hook: getattr(re.compile(pattern, flags), HOOKS[hook])
-            for hook, (pattern, flags) in rules.patterns.items()
-        }
-        special_cases = {
-            chunk: [{ORTH: token} for token in tokens]
-            for chunk, tokens in (rules.special_cases | {"\n": ["\n"]}).items()
-        }
-        # A bare Vocab computes no lexical attributes, which are most of the cost of a new word.
-        self._vocab = Vocab()
-        self._spacy: Any = spacy.tokenizer.Tokenizer(self._vocab, special_cases, **hooks)
-        self._lock = threading.Lock()
+        # A spaCy tokenizer serves one thread at a time. With a lock in place of this pool, a slow
+        # text in one thread would stall a server's event loop.
+        self._idle = [_spacy_tokenizer(rules)]
         self._is_plain = re.compile(rules.plain_chunk).fullmatch
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -75,13 +67,13 @@ class Tokenizer:
 
     def _split_by_rules(self, chunks: Sequence[str]) -> list[list[str]]:
         pieces = list(map(self._pieces, chunks))
-        flat = list(chain.from_iterable(pieces))
-        words: list[list[str]] = []
-        for start in range(0, len(flat), _PIECES_PER_CALL):
-            words += self._words(flat[start : start + _PIECES_PER_CALL])
-        each = iter(words)
+        distinct = list(dict.fromkeys(chain.from_iterable(pieces)))
+        words: dict[str, list[str]] = {}
+        for start in range(0, len(distinct), _PIECES_PER_CALL):
+            some = distinct[start : start + _PIECES_PER_CALL]
+            words.update(zip(some, self._words(some), strict=True))
         return [
-            next(each) if len(own) == 1 else list(chain.from_iterable(islice(each, len(own))))
+            words[own[0]] if len(own) == 1 else [word for piece in own for word in words[piece]]
             for own in pieces
         ]
 
@@ -93,11 +85,41 @@ class Tokenizer:
         return [part[i : i + limit] for part in parts for i in range(0, len(part), limit)]
 
     def _words(self, pieces: list[str]) -> list[list[str]]:
+        try:
+            tokenizer = self._idle.pop()
+        except IndexError:
+            tokenizer = _spacy_tokenizer(self.rules)
         # A line break is a token of its own, so no special case can match across two pieces.
         # Outside a memory zone, spaCy would keep every string that it has ever seen.
-        with self._lock, self._vocab.memory_zone():
-            tokens = " ".join([token.text for token in self._spacy("\n".join(pieces))])
+        with tokenizer.vocab.memory_zone():
+            tokens = " ".join([token.text for token in tokenizer("\n".join(pieces))])
+        self._idle.append(tokenizer)
         return [line.split() for line in tokens.lower().split("\n")]
+
+
+def _spacy_tokenizer(rules: TokenizerRules) -> Any:
+    patterns = {hook: re.compile(*pattern) for hook, pattern in rules.patterns.items()}
+    hooks = {hook: getattr(pattern, HOOKS[hook]) for hook, pattern in patterns.items()}
+    if suffixes := patterns.get("suffix_search"):
+        hooks["suffix_search"] = _tail_search(suffixes)
+    special_cases = {
+        chunk: [{ORTH: token} for token in tokens]
+        for chunk, tokens in (rules.special_cases | {"\n": ["\n"]}).items()
+    }
+    # A bare Vocab computes no lexical attributes, which are most of the cost of a new word.
+    return spacy.tokenizer.Tokenizer(Vocab(), special_cases, **hooks)
+
+
+def _tail_search(suffixes: re.Pattern[str]) -> Callable[[str], re.Match[str] | None]:
+    """`suffixes.search`, from the first place where a suffix could start.
+
+    spaCy searches the whole piece again for each mark that it strips, which is quadratic.
+    """
+    # In most languages only the rule for a run of dots has no longest match.
+    bounded = suffixes.pattern.replace(r"|\.\.+$|", r"|\.\.$|")
+    longest, search = _parser.parse(bounded, suffixes.flags).getwidth()[1], suffixes.search
+    longest = min(longest, sys.maxsize)
+    return lambda piece: search(piece, min(len(piece) - longest, len(piece.rstrip("."))))
 
 
 def _normalise(chunk: str) -> str:
