@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 from importlib.metadata import version
 
@@ -22,6 +23,8 @@ _COMMANDS = {
 
 
 def main() -> None:
+    if os.getpid() == 1:  # In a container. The kernel drops a signal that PID 1 does not handle.
+        signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):  # In a pipe or a file, whatever the locale is.
         sys.stdout.reconfigure(encoding="utf-8")
     try:

@@ -53,6 +53,8 @@ _OPTIONS = [
     # By default the pause between attempts to connect grows to two minutes.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # Or after a quick rollout, calls would go to the old addresses for up to 30 seconds.
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
     # Servers allow a ping every five minutes. Setting it also makes Linux drop a connection whose
     # data goes unacknowledged for 20 seconds, not 15 minutes, as when a replica's machine is lost.
     ("grpc.keepalive_time_ms", 360_000),
