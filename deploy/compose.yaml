@@ -20,6 +20,9 @@ services:
     volumes: ["models:/models"]
     tmpfs: [/tmp]
     stop_grace_period: 30s
+    # Compose only reports health, so one model that does not load may fail the check.
+    healthcheck:
+      test: [CMD, topicserve, health, --service, models]
 
   worker:
     <<: *topicserve

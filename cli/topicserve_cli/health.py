@@ -16,6 +16,7 @@ _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 def health(
     *,
+    service: str = "",
     host: Annotated[str, Parameter(env_var="TOPICSERVE_HOST")] = "127.0.0.1",
     port: Annotated[int, Parameter(env_var="TOPICSERVE_PORT")] = 50051,
     tls_cert: Annotated[
@@ -33,6 +34,9 @@ def health(
 
     Parameters
     ----------
+    service
+        The health name to check. By default it fails only if no model loads; `models` fails if
+        any does not, `models/NAME` if that one cannot answer, and `liveness` for no model.
     tls_cert
         Use TLS, and show this certificate to a server that asks for one.
     tls_key
@@ -54,14 +58,22 @@ def health(
             channel = grpc.insecure_channel(target, options)
         with channel:
             check = health_pb2_grpc.HealthStub(channel).Check
-            reply = check(health_pb2.HealthCheckRequest(), timeout=timeout)
+            reply, models = (
+                check(health_pb2.HealthCheckRequest(service=name), timeout=timeout)
+                for name in (service, "models")
+            )
     except grpc.RpcError as error:
+        if error.code() is grpc.StatusCode.NOT_FOUND:
+            raise Unavailable(f"{target} has no health name {service or 'models'!r}.") from None
         raise Unavailable(f"{target} did not answer: {error.details()}") from None
     except OSError as error:
         raise Unavailable(f"Cannot check {target}: {error}") from None
     if reply.status != reply.SERVING:
-        raise Unavailable(f"{target} is not serving.")
-    print(f"{target} is serving.")
+        raise Unavailable(f"{target} is not serving{service and f' {service}'}.")
+    caveat = (
+        "" if models.status == models.SERVING else ", but its log names a model that does not load"
+    )
+    print(f"{target} is serving{caveat}.")
 
 
 def _identity(address: tuple[str, int], timeout: float) -> tuple[str, str]:

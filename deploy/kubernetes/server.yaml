@@ -44,17 +44,18 @@ spec:
           ports:
             - { name: grpc, containerPort: 50051 }
             - { name: metrics, containerPort: 9464 }
-          # The port opens once every live model has loaded.
+          # The port opens once every live model has been tried.
           startupProbe:
-            grpc: { port: 50051 }
+            grpc: { port: 50051, service: liveness }
             periodSeconds: 2
             failureThreshold: 150
+          # It fails if no model loads, which also halts a rollout.
           readinessProbe:
             grpc: { port: 50051 }
             periodSeconds: 5
             timeoutSeconds: 3
           livenessProbe:
-            grpc: { port: 50051 }
+            grpc: { port: 50051, service: liveness }
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6

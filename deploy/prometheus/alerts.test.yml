@@ -8,11 +8,11 @@ tests:
     interval: 1m
     input_series:
       - &up { series: 'up{job="topicserve", instance="a"}', values: 1x600 }
-      - series: &ok 'grpc_server_handled_total{job="topicserve", grpc_service="topicserve.v1.TopicService", grpc_code="OK"}'
+      - series: &ok 'grpc_server_handled_total{job="topicserve", instance="a", grpc_service="topicserve.v1.TopicService", grpc_code="OK"}'
         values: 0+900x60
-      - series: 'grpc_server_handled_total{job="topicserve", grpc_service="topicserve.v1.TopicService", grpc_code="NotFound"}'
+      - series: 'grpc_server_handled_total{job="topicserve", instance="a", grpc_service="topicserve.v1.TopicService", grpc_code="NotFound"}'
         values: 0+900x60
-      - series: 'grpc_server_handled_total{job="topicserve", grpc_service="another.Service", grpc_code="Internal"}'
+      - series: 'grpc_server_handled_total{job="topicserve", instance="a", grpc_service="another.Service", grpc_code="Internal"}'
         values: 0+900x60
       - { series: 'topicserve_shed_calls_total{job="topicserve"}', values: 0x26 500x33 }
       - { series: 'topicserve_store_up{job="topicserve", instance="a"}', values: 1x28 0 0 1x30 }
@@ -49,7 +49,7 @@ tests:
     input_series:
       - *up
       - { series: *ok, values: 0+540x20 }
-      - series: 'grpc_server_handled_total{job="topicserve", grpc_service="topicserve.v1.TopicService", grpc_code="Unavailable"}'
+      - series: 'grpc_server_handled_total{job="topicserve", instance="a", grpc_service="topicserve.v1.TopicService", grpc_code="Unavailable"}'
         values: 0+60x20
       - { series: 'topicserve_shed_calls_total{job="topicserve"}', values: 0+60x20 }
       - { series: 'topicserve_stage_seconds_bucket{instance="a", stage="queue", le="1.0"}', values: 0+100x20 }
@@ -59,15 +59,39 @@ tests:
       - expr: *firing
         eval_time: 15m
         exp_samples:
-          - { labels: '{alertname="TopicserveCallsFailing"}', value: 1 }
+          - { labels: '{alertname="TopicserveCallsFailing", instance="a"}', value: 1 }
           - { labels: '{alertname="TopicserveOverloaded"}', value: 1 }
           - { labels: '{alertname="TopicserveQueueSlow", instance="a"}', value: 1 }
     alert_rule_test:
       - alertname: TopicserveCallsFailing
         eval_time: 15m
         exp_alerts:
-          - exp_labels: { job: topicserve, severity: critical }
-            exp_annotations: { summary: "10% of calls fail through no fault of the caller's." }
+          - exp_labels: { job: topicserve, instance: a, severity: critical }
+            exp_annotations: { summary: "10% of calls to a fail through no fault of the caller's." }
+
+  - name: every call to one server times out, beside a busy healthy one
+    interval: 1m
+    input_series:
+      - *up
+      - { series: *ok, values: 0+9000x20 }
+      - series: 'grpc_server_handled_total{job="topicserve", instance="b", grpc_service="topicserve.v1.TopicService", grpc_code="DeadlineExceeded"}'
+        values: 0+2x20
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 7m
+        exp_samples: [{ labels: '{alertname="TopicserveCallsFailing", instance="b"}', value: 1 }]
+
+  - name: one of two models has no version that loads
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'topicserve_model_down{instance="a", model="news"}', values: 1x20 }
+      - { series: 'topicserve_model_down{instance="a", model="papers"}', values: 0x20 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 1m }
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: [{ labels: '{alertname="TopicserveModelDown", instance="a", model="news"}', value: 1 }]
 
   - name: processes die
     interval: 1m

@@ -16,16 +16,17 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot be scraped."
 
+      # By server, since one that is stuck ends few calls beside the healthy ones.
       - alert: TopicserveCallsFailing
         expr: |
-          sum by (job) (rate(grpc_server_handled_total{grpc_service="topicserve.v1.TopicService",
+          sum by (job, instance) (rate(grpc_server_handled_total{grpc_service="topicserve.v1.TopicService",
             grpc_code=~"Internal|Unknown|DataLoss|Unavailable|DeadlineExceeded", grpc_method!="WatchJob"}[5m]))
-          / sum by (job) (rate(grpc_server_handled_total{grpc_service="topicserve.v1.TopicService"}[5m]))
+          / sum by (job, instance) (rate(grpc_server_handled_total{grpc_service="topicserve.v1.TopicService"}[5m]))
           > 0.05
         for: 5m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $value | humanizePercentage }} of calls fail through no fault of the caller's."
+          summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.instance }} fail through no fault of the caller's."
 
       - alert: TopicserveOverloaded
         expr: sum by (job) (rate(topicserve_shed_calls_total[2m])) > 0
@@ -58,6 +59,13 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} cannot read the store, and could not start again without it."
+
+      - alert: TopicserveModelDown
+        expr: topicserve_model_down == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot answer for {{ $labels.model }}: no version of it loads."
 
       - alert: TopicserveVersionNotLoading
         expr: sum by (job, model) (increase(topicserve_load_failures_total[5m])) > 0

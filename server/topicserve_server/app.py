@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import grpc
 import uvloop
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health_pb2_grpc
 
 from topicserve_core.errors import NotReady
 from topicserve_core.runtime import choose_device
@@ -25,7 +25,7 @@ from topicserve_server.jobs import JobService
 from topicserve_server.monitor import monitor
 from topicserve_server.registry import Registry
 from topicserve_server.requests import MAX_MESSAGE_BYTES
-from topicserve_server.rpc import SERVICE, add_handlers
+from topicserve_server.rpc import add_handlers
 from topicserve_server.scheduler import Scheduler
 from topicserve_server.settings import ServerSettings
 from topicserve_server.siblings import POLL_SECONDS, Siblings, Stage
@@ -77,9 +77,7 @@ async def _serve(settings: ServerSettings, siblings: Siblings) -> None:
     add_handlers(
         server, calls, [inference, CatalogueService(registry), AuthorService(registry), jobs]
     )
-    health_service = health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
-    await health_service.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(registry.health, server)
 
     background = []
     if first and settings.worker and not jobs.refusal and store.objects.writable:
@@ -103,7 +101,7 @@ async def _serve(settings: ServerSettings, siblings: Siblings) -> None:
 
     await stopping.wait()
     _log.info("Stopping")
-    await health_service.enter_graceful_shutdown()
+    await registry.health.enter_graceful_shutdown()
     await asyncio.sleep(settings.stop_delay)
     jobs.stop()
     for task in background:

@@ -1,6 +1,5 @@
 """What happens around every call: its token is checked, and it is counted, logged and traced."""
 
-import asyncio
 import logging
 import re
 import time
@@ -23,6 +22,9 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 _REQUEST_ID = "x-request-id"
 _PLAIN_ID = re.compile(r"[\w.:=/+-]{1,128}", re.ASCII)
+# gRPC sends a timeout up to 4% longer than the client's own, whose cancellation so comes first.
+_DEADLINE_ERROR_SHARE = 0.05
+_DEADLINE_ERROR_SECONDS = 0.01
 _current: ContextVar[Context] = ContextVar("call")
 
 
@@ -79,27 +81,32 @@ class Call:
         seconds = time.perf_counter() - self._started
         self._calls.active -= 1
         code = grpc.StatusCode.OK
-        if error or self._span or self._calls.logs_all:
-            code = self._record(error, seconds)
+        if (left := self._context.time_remaining()) is not None:
+            # A cancellation can look like the end of the caller's stream.
+            cut_short = error or self._metrics.reads_stream
+            slack = _DEADLINE_ERROR_SHARE * seconds + _DEADLINE_ERROR_SECONDS if cut_short else 0
+            if left <= slack:  # A reply that is too late is no success.
+                code = grpc.StatusCode.DEADLINE_EXCEEDED
+        if error or self._span or self._calls.logs_all or code is not grpc.StatusCode.OK:
+            code = self._record(code, error, seconds)
         self._metrics.finish(seconds, code)
         return isinstance(error, Exception)
 
-    def _record(self, error: BaseException | None, seconds: float) -> grpc.StatusCode:
+    def _record(
+        self, code: grpc.StatusCode, error: BaseException | None, seconds: float
+    ) -> grpc.StatusCode:
         given = self._metadata().get(_REQUEST_ID, "")
         request_id = given if _PLAIN_ID.fullmatch(given) else uuid.uuid4().hex
-        code = grpc.StatusCode.OK
         if isinstance(error, Exception):
             code, message, trailers = to_status(error, request_id)
             self.status = code, message, (*trailers, (_REQUEST_ID, request_id))
-        elif isinstance(error, asyncio.CancelledError | GeneratorExit):
-            remaining = self._context.time_remaining()
-            expired = remaining is not None and remaining <= 0
-            code = grpc.StatusCode.DEADLINE_EXCEEDED if expired else grpc.StatusCode.CANCELLED
+        elif error and code is grpc.StatusCode.OK:
+            code = grpc.StatusCode.CANCELLED
         # An error's message is left out, since it may quote the caller.
         fields: dict[str, object] = {"request_id": request_id, "seconds": round(seconds, 6)}
         if self._span:
             fields["trace_id"] = self._span.end(code, request_id)
-        level = logging.INFO if error else logging.DEBUG
+        level = logging.DEBUG if code is grpc.StatusCode.OK else logging.INFO
         if isinstance(error, Overloaded):
             SHED_CALLS.inc()
             level = logging.DEBUG  # A line for each would only add to the overload.

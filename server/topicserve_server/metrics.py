@@ -57,6 +57,7 @@ DEVICE = _gauge("device", "1 for the device that models run on.", "livemax", ("d
 LIVE_VERSION = _gauge("live_version", "The version that a bare name gets.", "livemin", _MODEL)
 LOADED_VERSIONS = _gauge("loaded_versions", "Versions in memory.", "livemax", _MODEL)
 LOAD_FAILURES = _counter("load_failures", "Attempts to load a version that failed.", _MODEL)
+MODEL_DOWN = _gauge("model_down", "1 if a live model has no version loaded.", "livemax", _MODEL)
 STORE_UP = _gauge("store_up", "1 if the store could be read when last tried.", "livemin")
 
 # Model health
@@ -84,6 +85,7 @@ class RpcMetrics:
     def __init__(self, service: str, method: str, kind: str) -> None:
         self.service = service
         self.method = method
+        self.reads_stream = kind == "bidi_stream"
         self._labels = (kind, service, method)
         self.start = _STARTED.labels(*self._labels).inc
         self.received = _RECEIVED.labels(*self._labels).inc

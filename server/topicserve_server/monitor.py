@@ -32,9 +32,7 @@ async def _sample_process(registry: Registry, scheduler: Scheduler) -> None:
         for family in process.collect():
             if family.name == "process_resident_memory_bytes":
                 metrics.MEMORY.set(family.samples[0].value)
-        for name, served in registry.live.items():
-            metrics.DRIFT.labels(name).set(served.health.drift())
-            metrics.LOADED_VERSIONS.labels(name).set(registry.loaded_count(name))
+        registry.sample_metrics()
         await asyncio.sleep(_SECONDS)
 
 

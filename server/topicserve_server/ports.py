@@ -2,8 +2,9 @@
 
 import logging
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from wsgiref.types import StartResponse, WSGIEnvironment
 
 import prometheus_client
 
@@ -39,6 +40,16 @@ def serve_metrics(
     """Answer /metrics from a thread, and return its port."""
     with _naming("--metrics-port", host, port):
         server, _ = prometheus_client.start_http_server(port, host, registry)
+    metrics = prometheus_client.make_wsgi_app(registry)
+
+    def route(request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+        if request["PATH_INFO"] == "/metrics":
+            return metrics(request, respond)  # type: ignore[no-any-return]
+        # Or a probe of /healthz would always pass.
+        respond("404 Not Found", [("Content-Type", "text/plain")])
+        return [b"Only /metrics is here. For health, use the gRPC port.\n"]
+
+    server.set_app(route)
     return server.server_port
 
 

@@ -5,14 +5,18 @@ import logging
 import time
 from collections import defaultdict
 from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple, cast
 
 from topicserve_core.engine import Engine
-from topicserve_core.errors import InvalidInput, NotFound, NotReady, Unavailable
+from topicserve_core.errors import InvalidInput, NotFound, NotReady, TopicserveError, Unavailable
 from topicserve_core.manifest import Manifest
 from topicserve_core.runtime import Device
 from topicserve_core.store.references import Reference
-from topicserve_core.store.store import Store
-from topicserve_server.metrics import LIVE_VERSION, LOAD_FAILURES, STORE_UP
+from topicserve_core.store.store import Store, manifest_key
+from topicserve_server import metrics
+from topicserve_server.health import Health
 from topicserve_server.model_health import ModelHealth
 from topicserve_server.siblings import Siblings
 
@@ -24,13 +28,26 @@ _RETRY_SECONDS = 30.0
 _SPARE_VERSIONS = 4
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Served:
     """A loaded version. A call holds one throughout, and it is freed when the last call ends."""
 
     manifest: Manifest
     engine: Engine
     health: ModelHealth
+    # The time on its manifest's file, which need be read again only if this changes.
+    written: datetime | None = None
+
+    @cached_property
+    def list_lengths(self) -> tuple[int, int]:
+        """How many topics and labels an answer can list."""
+        return len(self.manifest.topics), len(self.manifest.labels)
+
+
+class _Failure(NamedTuple):
+    message: str
+    retry_at: float
+    written: datetime | None
 
 
 class Registry:
@@ -38,6 +55,7 @@ class Registry:
 
     def __init__(self, store: Store, device: Device, siblings: Siblings) -> None:
         self.store = store
+        self.health = Health()
         self._device = device
         self._siblings = siblings
         # The models whose live version every process is known to serve.
@@ -45,9 +63,11 @@ class Registry:
         self.live: dict[str, Served] = {}
         # By "news@3", least recently used first.
         self._spare: dict[str, Served] = {}
-        self._failures: dict[str, tuple[float, str]] = {}
+        self._failures: dict[tuple[str, int], _Failure] = {}
         # The models whose live version could not be loaded when last tried.
         self._behind: set[str] = set()
+        # Every model that has had metrics, which outlive it.
+        self._known: set[str] = set()
         self._refreshing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._loading: dict[str, asyncio.Task[Served]] = {}
 
@@ -68,14 +88,25 @@ class Registry:
         served = await self.refresh(name)
         if name not in self._settled:
             await self._siblings.announce_change()
-            if self.live[name] is served:
+            if self.live.get(name) is served:
                 self._settled.add(name)
 
-    def loaded_count(self, name: str) -> int:
-        return 1 + sum(served.manifest.model == name for served in self._spare.values())
+    async def settle_deletion(self) -> None:
+        """Unload what was deleted, and wait for the server's other processes to."""
+        await self.refresh_all()
+        await self._siblings.announce_change()
+
+    def sample_metrics(self) -> None:
+        for name in self._known:
+            live = self.live.get(name)
+            metrics.LIVE_VERSION.labels(name).set(live.manifest.version if live else 0)
+            metrics.DRIFT.labels(name).set(live.health.drift() if live else 0)
+            metrics.LOADED_VERSIONS.labels(name).set(len(self._loaded(name)))
+            metrics.MODEL_DOWN.labels(name).set(not live and name in self._behind)
 
     async def refresh(self, name: str) -> Served:
         """Switch to the model's live version. If that does not load, the old one serves on."""
+        await self._unload_deleted(name)
         if name not in self.live:  # A name that is no model must not leave a lock behind.
             await asyncio.to_thread(self.store.existing_aliases, name)
         async with self._refreshing[name]:
@@ -86,8 +117,8 @@ class Registry:
                 if old:  # Calls that began on it may still name it, and so may a rollback.
                     self._keep_spare(old)
                 self._settled.discard(name)
-                LIVE_VERSION.labels(name).set(live)
-                LOAD_FAILURES.labels(name)  # From 0, or Prometheus would miss the first.
+                metrics.LIVE_VERSION.labels(name).set(live)
+                metrics.LOAD_FAILURES.labels(name)  # From 0, or Prometheus would miss the first.
                 _log.info("%s is live", served.manifest.reference)
             return served
 
@@ -97,24 +128,38 @@ class Registry:
             await self._refresh_each()
         finally:
             self._siblings.has_read(began)
-        STORE_UP.set(1)
+        metrics.STORE_UP.set(1)
 
     async def _refresh_each(self) -> None:
-        for name in await asyncio.to_thread(self.store.objects.folders, "models"):
+        names = {served.manifest.model for served in self._loaded()} | self._behind
+        for name in sorted(names.union(await asyncio.to_thread(self._model_folders))):
             try:
                 await self.refresh(name)
                 self._behind.discard(name)
-            except (InvalidInput, NotFound):
-                continue  # The folder is no model, or not yet.
-            except (NotReady, Unavailable) as error:
-                if isinstance(error, Unavailable):  # Such as a file that this user may not read.
-                    LOAD_FAILURES.labels(name).inc()
-                if name not in self._behind:
-                    _log.warning("Cannot serve the live version of %s. %s", name, error)
-                self._behind.add(name)
-        for manifest in [served.manifest for served in self._spare.values()]:
-            if manifest.version not in await asyncio.to_thread(self.store.versions, manifest.model):
-                self._spare.pop(manifest.reference, None)  # It was pruned.
+            except InvalidInput:
+                continue  # The folder is no model.
+            except (NotFound, NotReady, Unavailable) as error:
+                await self._note_failure(name, error)
+        self._known.update(self.live, self._behind)
+        await self.health.update(set(self.live), self._behind)
+
+    def _model_folders(self) -> list[str]:
+        objects = self.store.objects
+        if objects.root and not objects.root.is_dir():  # Unmounted, say. It would list as empty.
+            raise Unavailable(f"The folder {objects.location} is gone.")
+        return objects.folders("models")
+
+    async def _note_failure(self, name: str, error: TopicserveError) -> None:
+        missing = isinstance(error, NotFound)
+        if missing and not (await asyncio.to_thread(self.store.aliases, name)).live:
+            self.live.pop(name, None)  # It is no model yet, or is being deleted.
+            self._behind.discard(name)
+            return
+        if not isinstance(error, NotReady):  # Such as a file that this user may not read.
+            metrics.LOAD_FAILURES.labels(name).inc()
+        if name not in self._behind:
+            _log.warning("Cannot serve the live version of %s. %s", name, error)
+        self._behind.add(name)
 
     async def follow(self) -> None:
         """Poll the store until cancelled."""
@@ -127,8 +172,46 @@ class Registry:
             except Exception as error:
                 if reachable:
                     _log.warning("Cannot read the store; loaded versions serve on. %s", error)
-                STORE_UP.set(0)
+                metrics.STORE_UP.set(0)
                 reachable = False
+
+    def _loaded(self, name: str | None = None) -> list[Served]:
+        loaded = (*self.live.values(), *self._spare.values())
+        return [served for served in loaded if name in (None, served.manifest.model)]
+
+    async def _unload_deleted(self, name: str) -> None:
+        """A number does not identify a version: a model can be deleted and trained again."""
+        loaded, failed = self._loaded(name), [key for key in self._failures if key[0] == name]
+        if not (loaded or failed):
+            return
+        times = await self._write_times(name)
+        for key in failed:
+            if key in self._failures and self._failures[key].written != times.get(
+                manifest_key(*key)
+            ):
+                del self._failures[key]
+        for served in loaded:
+            written = times.get(manifest_key(name, served.manifest.version))
+            unchanged = written and written == served.written
+            if unchanged or await asyncio.to_thread(self._exists, served.manifest):
+                served.written = written
+                continue
+            for held, label in ((self.live, name), (self._spare, served.manifest.reference)):
+                if held.get(label) is served:
+                    del held[label]
+                    _log.info("%s was deleted, and is unloaded", served.manifest.reference)
+
+    async def _write_times(self, name: str) -> dict[str, datetime]:
+        """Of a model's manifests, by key. They can be megabytes, too much to read at each poll."""
+        return await asyncio.to_thread(self.store.objects.keys, f"models/{name}/versions")
+
+    def _exists(self, manifest: Manifest) -> bool:
+        try:
+            return self.store.manifest(manifest.reference).created == manifest.created
+        except NotFound:
+            return False
+        except NotReady:  # Damaged since it was loaded, and so it serves on.
+            return True
 
     async def _version(self, name: str, version: int) -> Served:
         if (live := self.live.get(name)) and live.manifest.version == version:
@@ -136,26 +219,30 @@ class Registry:
         reference = f"{name}@{version}"
         if served := self._spare.get(reference):
             return self._keep_spare(served)
-        failed_at, message = self._failures.get(reference, (0.0, ""))
-        if message and time.monotonic() - failed_at < _RETRY_SECONDS:
-            raise NotReady(message, field="model")
+        if (failure := self._failures.get((name, version))) and time.monotonic() < failure.retry_at:
+            raise NotReady(failure.message, field="model")
         if reference not in self._loading:
-            self._loading[reference] = asyncio.create_task(self._load(name, reference))
+            self._loading[reference] = asyncio.create_task(self._load(name, version))
         # Callers share one load, and it outlives any of them that gives up.
         return await asyncio.shield(self._loading[reference])
 
-    async def _load(self, name: str, reference: str) -> Served:
+    async def _load(self, name: str, version: int) -> Served:
+        reference = f"{name}@{version}"
         try:
-            manifest = await asyncio.to_thread(self.store.manifest, reference)
+            # Before the manifest is read, so that no later change goes unseen.
+            written = (await self._write_times(name)).get(manifest_key(name, version))
             engine = await asyncio.to_thread(Engine.open, self.store, reference, self._device)
         except NotReady as error:
             _log.error("%s", error)
-            LOAD_FAILURES.labels(name).inc()
-            self._failures[reference] = (time.monotonic(), str(error))
+            metrics.LOAD_FAILURES.labels(name).inc()
+            retry_at = time.monotonic() + _RETRY_SECONDS
+            self._failures[name, version] = _Failure(str(error), retry_at, written)
             raise
         finally:
             del self._loading[reference]
-        return self._keep_spare(Served(manifest, engine, ModelHealth(manifest)))
+        self._failures.pop((name, version), None)
+        manifest = cast(Manifest, engine.info)
+        return self._keep_spare(Served(manifest, engine, ModelHealth(manifest), written))
 
     def _keep_spare(self, served: Served) -> Served:
         self._spare.pop(served.manifest.reference, None)
