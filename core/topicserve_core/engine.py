@@ -9,7 +9,7 @@ import numpy as np
 
 from topicserve_core.analysis.analyzer import Analyzer
 from topicserve_core.analysis.vocabulary import Features, is_wordlike
-from topicserve_core.arrays import Floats
+from topicserve_core.arrays import Floats, Ints
 from topicserve_core.authors.index import AuthorIndex
 from topicserve_core.errors import NotReady, TopicserveError
 from topicserve_core.manifest import ModelInfo, Topic
@@ -23,6 +23,8 @@ from topicserve_core.store.store import Store
 _EXPLAINING_WORDS = 10
 # With a sentence encoder, each term that is tried costs a run of it.
 _TERMS_TRIED_AS_SENTENCES = 64
+# An explanation has a logit for each term and topic: gigabytes, for a long text in one go.
+_TERMS_PER_RUN = 1_024
 _T = TypeVar("_T")
 
 
@@ -96,6 +98,9 @@ class Engine:
         try:
             engine = cls(manifest, store.bundle(manifest), device)
             engine.infer(engine.analyzer.vocabulary.words[:2])
+        except NotReady:
+            store.manifest(manifest.reference)  # If it was pruned meanwhile, say that instead.
+            raise
         except TopicserveError:
             raise
         except Exception as error:
@@ -165,17 +170,13 @@ class Engine:
         """How far each term, alone, moves the winning topic's logit above the average topic's."""
         span = slice(*scores.features.offsets[row : row + 2])
         term_ids, values = scores.features.term_ids[span], scores.features.values[span]
-        # One document for each term, and an empty one last.
-        alone = Features(values, term_ids, np.arange(len(term_ids) + 1))
         if self._sentences:
             tried = np.argsort(-values, kind="stable")[:_TERMS_TRIED_AS_SENTENCES]
-            term_ids = term_ids[tried]
-            alone = self._sentences.lone_terms(term_ids, values[tried])
-        offsets = np.append(alone.offsets, alone.offsets[-1])
-        logits = self.encoder.topic_logits(alone._replace(offsets=offsets))
-        shifts = logits[:-1] - logits[-1]
+            term_ids, values = term_ids[tried], values[tried]
         of_label = [topic.label == label for topic in self.info.topics]
-        effects = shifts[:, (scores.topics[row] * of_label).argmax()] - shifts.mean(axis=1)
+        winner = int((scores.topics[row] * of_label).argmax())
+        runs = (slice(i, i + _TERMS_PER_RUN) for i in range(0, len(term_ids), _TERMS_PER_RUN))
+        effects = np.concatenate([self._effects(term_ids[i], values[i], winner) for i in runs])
         vocabulary = self.analyzer.vocabulary
         words: list[tuple[str, float]] = []
         for i in np.argsort(-effects, kind="stable").tolist():
@@ -185,6 +186,17 @@ class Engine:
             if all(map(is_wordlike, term.split())):
                 words.append((term, float(effects[i]) / self.info.temperature))
         return words
+
+    def _effects(self, term_ids: Ints, values: Floats, topic: int) -> Floats:
+        # One document for each term, and an empty one last.
+        alone = Features(values, term_ids, np.arange(len(term_ids) + 1))
+        if self._sentences:
+            alone = self._sentences.lone_terms(term_ids, values)
+        offsets = np.append(alone.offsets, alone.offsets[-1])
+        logits = self.encoder.topic_logits(alone._replace(offsets=offsets))
+        shifts = logits[:-1] - logits[-1]
+        effects: Floats = shifts[:, topic] - shifts.mean(axis=1)
+        return effects
 
 
 def _best(scores: Floats, items: Sequence[_T], top_k: int | None) -> list[list[tuple[_T, float]]]:

@@ -15,12 +15,13 @@ from topicserve_core.engine import Engine
 from topicserve_core.errors import InvalidInput, Overloaded
 from topicserve_core.manifest import Topic
 from topicserve_server.registry import Registry, Served
-from topicserve_server.requests import check_texts, count_or, page
+from topicserve_server.requests import check_reply, check_size, check_texts, count_or, page
 
 _TOP_K = 10
 _MAX_MATCHES = 10_000
 _MAX_PROFILES = 1_000
 _MAX_NAME_LENGTH = 1_000
+_MAX_QUERY_LENGTH = 16_000_000
 # More than one, so that a large query does not hold up the small ones.
 _THREADS = 2
 _MAX_WAITING = 1_000
@@ -95,6 +96,8 @@ def _interests(served: Served, request: pb.AuthorInterestsRequest) -> pb.AuthorI
     if request.texts:
         profiles = [queries.text_interests(engine, _checked(request.texts), top_k)]
     else:
+        lengths = (*served.list_lengths, manifest.term_count)
+        check_reply(len(request.authors), "authors", top_k, lengths)
         profiles = queries.author_interests(engine, request.authors, top_k)
     response = pb.AuthorInterestsResponse(model=manifest.model, version=manifest.version)
     for profile in profiles:
@@ -154,6 +157,7 @@ def _listing(served: Served, request: pb.ListAuthorsRequest) -> pb.ListAuthorsRe
 def _checked(field: Iterable[str]) -> list[str]:
     texts = list(field)
     check_texts(texts, "texts")
+    check_size(texts, _MAX_QUERY_LENGTH, "texts")
     return texts
 
 

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from topicserve_core.analysis.punctuation import count_punctuation
 from topicserve_core.engine import Options, Result, Scores
 from topicserve_core.errors import Overloaded
 from topicserve_server import metrics
@@ -22,6 +23,9 @@ from topicserve_server.registry import Served
 _DOCUMENT_COST = 90
 _LISTED_TOPIC_COST = 20
 _EXPLANATION_COST = 1_500
+# For each mark beyond the share that prose has, and that the analyzer's cache answers.
+_PUNCTUATION_COST = 30
+_CHARACTERS_PER_FREE_MARK = 10
 _TURN_TAKERS = 8
 # The share of its time that a call may be expected to spend waiting. The rest is for error.
 _DEADLINE_SHARE = 0.5
@@ -35,6 +39,7 @@ Deliver = Callable[[list[Result]], None]
 class _Call:
     served: Served
     texts: list[str]
+    text_costs: list[int]
     options: Options
     deliver: Deliver
     done: asyncio.Future[None]
@@ -82,17 +87,17 @@ class Batcher:
         return sum(len(call.texts) - call.taken for call in calls if not call.done.done())
 
     async def infer(
-        self, served: Served, texts: list[str], options: Options, deliver: Deliver
+        self, served: Served, texts: list[str], costs: list[int], options: Options, deliver: Deliver
     ) -> None:
-        """Pass the results to `deliver`, in order, a batch at a time."""
+        """Pass the results to `deliver`, in order, a batch at a time. `costs` are `text_cost`s."""
         each = _document_cost(served, options)
-        cost = sum(map(len, texts)) + each * len(texts)
+        cost = sum(costs) + each * len(texts)
         queue = self._small if cost <= self._batch_cost // 2 else self._large
         if queue.cost > self._batch_cost:
             self._admit(queue.cost)
         loop = asyncio.get_running_loop()
         now = time.perf_counter()
-        call = _Call(served, texts, options, deliver, loop.create_future(), now, each, cost)
+        call = _Call(served, texts, costs, options, deliver, loop.create_future(), now, each, cost)
         queue.append(call)
         queue.cost += cost
         if not self._running:
@@ -136,7 +141,7 @@ class Batcher:
             if not start:
                 metrics.QUEUE_TIME.observe(now - call.arrived)
             while call.taken < len(texts) and budget > 0:
-                budget -= len(texts[call.taken]) + call.document_cost
+                budget -= call.text_costs[call.taken] + call.document_cost
                 call.taken += 1
             call.cost -= before - budget
             queue.cost -= before - budget
@@ -167,10 +172,17 @@ class Batcher:
                     call.done.set_exception(error)
 
 
+def text_cost(text: str) -> int:
+    excess = count_punctuation(text) - len(text) // _CHARACTERS_PER_FREE_MARK
+    return len(text) + _PUNCTUATION_COST * max(excess, 0)
+
+
 def _document_cost(served: Served, options: Options) -> int:
     topics = len(served.manifest.topics)
     listed = min(options.top_k or topics, topics)
-    return _DOCUMENT_COST + _LISTED_TOPIC_COST * listed + _EXPLANATION_COST * options.explain
+    # An explanation runs the model on each term, and so grows with the topics too.
+    explanation = (_EXPLANATION_COST + _LISTED_TOPIC_COST * topics) * options.explain
+    return _DOCUMENT_COST + _LISTED_TOPIC_COST * listed + explanation
 
 
 def _infer(served: Served, texts: list[str], options: Options) -> tuple[Scores, list[Result]]:

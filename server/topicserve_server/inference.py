@@ -6,7 +6,7 @@ from topicserve.v1 import topics_pb2 as pb
 from topicserve_core.engine import Options, Result, Status
 from topicserve_core.errors import InvalidInput
 from topicserve_server.registry import Registry
-from topicserve_server.requests import check_count, check_texts, count_or
+from topicserve_server.requests import check_count, check_reply, check_texts, count_or
 from topicserve_server.scheduler import Scheduler
 
 _TOP_K = 3
@@ -31,6 +31,7 @@ class InferenceService:
         options = _options(request)
         served = await self._registry.get(request.model)
         manifest = served.manifest
+        check_reply(len(texts), "documents", options.top_k, served.list_lengths)
         response = pb.InferTopicsResponse(
             model=manifest.model, version=manifest.version, calibrated=manifest.calibrated
         )

@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
+from topicserve_core.analysis.punctuation import count_punctuation
 from topicserve_core.errors import InvalidInput
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 MAX_DOCUMENTS = 10_000
 MAX_TEXT_LENGTH = 2_000_000
+MAX_PUNCTUATION = 500_000
+# Topics, labels and words. The SDK sizes its batches to fit.
+MAX_REPLY_ENTRIES = 2_000_000
 
 _PAGE_SIZE = 100
 _MAX_PAGE_SIZE = 1_000
@@ -36,11 +40,32 @@ def check_count(count: int, field: str) -> None:
 def check_texts(texts: Sequence[str], field: str, suffix: str = "") -> None:
     """`suffix` is the path to the text within an item, such as ".text"."""
     check_count(len(texts), field)
-    if (longest := max(map(len, texts))) > MAX_TEXT_LENGTH:
-        place = f"{field}[{[len(text) for text in texts].index(longest)}]{suffix}"
+    for i, text in enumerate(texts):
+        if len(text) > MAX_PUNCTUATION:
+            check_size([text], MAX_TEXT_LENGTH, f"{field}[{i}]{suffix}")
+
+
+def check_size(texts: Sequence[str], max_length: int, field: str) -> None:
+    """Of texts that are analysed in one go, which nothing can interrupt."""
+    for measure, limit, unit in (
+        (len, max_length, "characters"),
+        (count_punctuation, MAX_PUNCTUATION, "punctuation marks and symbols"),
+    ):
+        if (size := sum(map(measure, texts))) > limit:
+            raise InvalidInput(
+                f"{field} has {size:,} {unit}, and the limit is {limit:,}. Split it.", field=field
+            )
+
+
+def check_reply(count: int, field: str, top_k: int | None, lists: Sequence[int]) -> None:
+    """Refuse `count` answers that each hold the `top_k` best of lists as long as these."""
+    each = sum(min(top_k or length, length) for length in lists)
+    if count * each > MAX_REPLY_ENTRIES:
         raise InvalidInput(
-            f"{place} has {longest:,} characters, and the limit is {MAX_TEXT_LENGTH:,}. Split it.",
-            field=place,
+            f"The reply would have {each:,} entries for each of {count:,} {field}, and the limit "
+            f"is {MAX_REPLY_ENTRIES:,} in all. Send up to {MAX_REPLY_ENTRIES // each:,} {field} a "
+            "call, or give a smaller top_k.",
+            field=field,
         )
 
 

@@ -10,7 +10,7 @@ import time
 from itertools import groupby
 
 from topicserve_core.engine import Options
-from topicserve_server.batcher import Batcher, Deliver
+from topicserve_server.batcher import Batcher, Deliver, text_cost
 from topicserve_server.calls import Calls
 from topicserve_server.registry import Served
 
@@ -39,14 +39,17 @@ class Scheduler:
         self, served: Served, texts: list[str], options: Options, deliver: Deliver
     ) -> None:
         """Pass the results to `deliver`, in order, a batch at a time."""
+        costs = list(map(text_cost, texts))
         if served.engine.is_slow:
-            await self._slow.infer(served, texts, options, deliver)
-        elif max(map(len, texts)) <= _BATCH_COST:
-            await self._quick.infer(served, texts, options, deliver)
+            await self._slow.infer(served, texts, costs, options, deliver)
+        elif max(costs) <= _BATCH_COST:
+            await self._quick.infer(served, texts, costs, options, deliver)
         else:
-            for is_long, run in groupby(texts, lambda text: len(text) > _BATCH_COST):
+            for is_long, run in groupby(range(len(texts)), lambda i: costs[i] > _BATCH_COST):
+                places = list(run)
+                span = slice(places[0], places[-1] + 1)
                 batcher = self._long if is_long else self._quick
-                await batcher.infer(served, list(run), options, deliver)
+                await batcher.infer(served, texts[span], costs[span], options, deliver)
 
     async def _gather(self, backlog: bool) -> None:
         """Let the loop turn for as long as calls keep arriving, within a limit."""

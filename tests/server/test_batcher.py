@@ -7,7 +7,7 @@ import pytest
 from topicserve_core.engine import Engine, Options
 from topicserve_core.errors import Overloaded
 from topicserve_core.store.store import Store
-from topicserve_server.batcher import Batcher
+from topicserve_server.batcher import Batcher, text_cost
 from topicserve_server.model_health import ModelHealth
 from topicserve_server.registry import Served
 
@@ -22,7 +22,8 @@ def start(trained_store):
 
     def start(batcher, texts, deliver=None, **options):
         results = []
-        call = batcher.infer(served, texts, Options(**options), deliver or results.extend)
+        costs = list(map(text_cost, texts))
+        call = batcher.infer(served, texts, costs, Options(**options), deliver or results.extend)
         return asyncio.ensure_future(call), results
 
     return start

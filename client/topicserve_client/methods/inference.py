@@ -12,7 +12,10 @@ from topicserve_client.plans import Chunks
 from topicserve_client.results import DocumentTopics
 
 _BATCH_SIZE = 256
+# The server's limits. A batch of the default size fits whatever is asked for.
 _MAX_BATCH_SIZE = 10_000
+_MAX_REPLY_ENTRIES = 2_000_000
+_MAX_TOPICS = 2_000
 
 
 def infer_topics(
@@ -85,7 +88,9 @@ def stream_topics(
         explain=explain,
         timeout=timeout,
     )
-    plan.batch_size = min(arguments.count(batch_size, "batch_size"), _MAX_BATCH_SIZE)
+    listed = _MAX_TOPICS if all_topics else min(top_k or 1, _MAX_TOPICS)
+    fitting = _MAX_REPLY_ENTRIES // (2 * listed)  # As many labels as topics, at most.
+    plan.batch_size = min(arguments.count(batch_size, "batch_size"), _MAX_BATCH_SIZE, fitting)
     plan.in_flight = arguments.count(in_flight, "in_flight")
     plan.follow = follow
     plan.streaming = True
