@@ -70,8 +70,11 @@ class RayCluster:
 
     def topicserve(self, *arguments):
         """Start a command on the cluster."""
-        command = [*self._inside, COMMAND, *map(str, arguments), "--ray", self.address]
-        return self._start(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        return self.run(COMMAND, *map(str, arguments), "--ray", self.address)
+
+    def run(self, *command):
+        pipe = subprocess.PIPE
+        return self._start([*self._inside, *command], stdout=pipe, stderr=pipe)
 
     def busy_worker(self):
         """A worker of the second node that is running a part, if there is one."""

@@ -1,5 +1,6 @@
 """`--ray` gives the very output of one process, whatever happens to the workers."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,6 +10,27 @@ from tests.support import SAMPLE, free_ports, topicserve, wait_until
 from topicserve_core.cluster import mapper_for
 from topicserve_core.errors import InvalidInput, Unavailable
 from topicserve_core.store.store import Store
+
+ENDLESS = """
+import itertools, sys
+from topicserve_core.cluster import mapper_for
+from topicserve_core.errors import InvalidInput
+
+def double(number):
+    if number == 3:
+        raise InvalidInput("No 3.")
+    return 2 * number
+
+parts = itertools.count()
+with mapper_for(sys.argv[1]) as mapper:
+    results = []
+    try:
+        for result in mapper(double, parts):
+            results.append(result)
+    except InvalidInput as error:
+        said = str(error)
+print(results, said, next(parts), "ray.data" in sys.modules)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +68,13 @@ def test_a_bad_address_is_refused_at_once():
 def test_infer_gives_the_same_rows(cluster, trained_store):
     command = ("infer", "news", SAMPLE, "--store", trained_store, "--explain")
     assert output_of(cluster.topicserve(*command)) == topicserve(*command, check=True).stdout
+
+
+@pytest.mark.faults
+@pytest.mark.timeout(900)
+def test_few_parts_are_read_ahead_and_our_errors_come_back_as_they_are(cluster):
+    process = cluster.run(sys.executable, "-c", ENDLESS, cluster.address)
+    assert output_of(process) == "[0, 2, 4] No 3. 12 False\n"  # 4 ahead for each of two cores.
 
 
 @pytest.mark.faults
