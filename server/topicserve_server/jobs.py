@@ -49,7 +49,7 @@ class JobService:
             self._opened = JobQueue(registry.store, jobs_url)
         except NotReady as error:
             self.refusal = str(error)
-            _log.warning("FineTune is off. %s", error)
+            _log.info("FineTune is off. %s", error)
 
     def stop(self) -> None:
         """End every watch, which would otherwise hold up the server's exit."""
@@ -118,7 +118,7 @@ class JobService:
     async def _delete(self, function: Callable[..., Deleted], model: str) -> models_pb2.Deletion:
         store = self._registry.store
         deleted = await self._call(function, store, model, jobs_url=self._jobs_url)
-        await self._registry.refresh_all()
+        await self._registry.settle_deletion()
         return models_pb2.Deletion(**asdict(deleted))
 
     @property

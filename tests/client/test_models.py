@@ -89,4 +89,6 @@ def test_delete_and_prune(sdk, two_versions):
     assert sdk.delete_model(name).versions == [2]
     assert name not in [model.name for model in sdk.list_models()]
     with pytest.raises(NotFoundError):
+        sdk.infer_topics(name, "hockey")
+    with pytest.raises(NotFoundError):
         sdk.delete_model(name)

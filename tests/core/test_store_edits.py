@@ -14,10 +14,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from tests.fixtures.stores import FOLDER
+from tests.s3 import s3_variables
 from tests.support import topicserve
 from topicserve_core.corpus import Document
 from topicserve_core.edits import Edits, FineTuneResult
@@ -76,8 +78,8 @@ class Site:
         return sum(len(objects.read(key)) for key in objects.keys(""))
 
     def read(self, manifest):
-        folder = self.store.bundle(manifest)
-        return {path.name: path.read_bytes() for path in folder.path.iterdir()}
+        folder = self.store.bundle(manifest).path
+        return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 @pytest.fixture
@@ -266,7 +268,10 @@ def test_a_removal_and_a_prune_leave_nothing(kind, site, request):
         subprocess.run([sys.executable, "-c", KILLED_IN_A_JOB])
         assert holding(temporary)
 
-        deleted = prune(store, "news", keep=1, jobs_url=url)
+        with queue.database.transaction() as connection:
+            if url:  # An open transaction, as a worker's poll would be.
+                connection.exec_driver_sql("SELECT pg_current_xact_id()")
+            deleted = prune(store, "news", keep=1, jobs_url=url)
         assert (deleted.versions, deleted.job_count, deleted.stale_versions) == ([1, 3], 2, [])
         assert store.aliases("news").candidate is None
         assert holding(root) + holding(temporary) == []
@@ -396,6 +401,33 @@ def test_damage_to_a_delta_or_its_base_is_found_and_not_inherited(site):
                 site.store.bundle(second)
             assert site.read(site.add(2, "1 correction", files=files)) == files
         path.write_bytes(whole)
+
+
+def test_a_bucket_need_not_have_bulk_deletes(monkeypatch):
+    deleted = []
+
+    class Provider(BaseHTTPRequestHandler):
+        def do_DELETE(self):
+            deleted.append(self.path)
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Provider) as server:
+        for name, value in s3_variables(f"http://127.0.0.1:{server.server_port}").items():
+            monkeypatch.setenv(name, value)
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        Store("s3://bucket/models").objects.delete("key")
+    assert deleted == ["/bucket/models/key"]
+
+
+def test_documents_that_cannot_be_deleted_are_reported(site, caplog):
+    site.add()
+    with closing(JobQueue(site.store)) as queue:
+        key = queue.submit("a", "", JobRequest(model="news", edits=Edits()), DOCUMENTS).documents
+        (path := site.store.objects.root / key).unlink()
+        path.mkdir()  # Even root cannot unlink this.
+        assert queue.cancel("a").state is State.CANCELLED
+    assert f"Cannot delete {key}" in caplog.text
 
 
 def test_an_old_sqlite_is_refused_at_once(site, monkeypatch):

@@ -1,10 +1,12 @@
 import pandas
 import pytest
 
-from tests.support import SAMPLE, Server, topicserve
+from tests.support import SAMPLE, Server, republish, topicserve
 from topicserve_client import TopicClient
-from topicserve_core.errors import InvalidInput
+from topicserve_core.edits import Edits
+from topicserve_core.errors import InvalidInput, NotReady
 from topicserve_trainer.api import load, train
+from topicserve_trainer.finetune import fine_tune
 
 
 def test_a_dataframe_and_seeds_train_the_next_version(store):
@@ -64,3 +66,13 @@ def test_a_real_export_trains_into_a_model_that_knows_its_authors(data, tmp_path
         [best] = client.similar_authors("wos", text=text, top_k=1)
         assert "coral" in client.author_interests("wos", best.name).topics[0].name
         assert len(client.similar_authors("wos", author=best.name, top_k=10)) == 10
+
+
+def test_a_candidate_that_lacks_edits_is_promoted_only_by_number(store):
+    republish(store, "news", "news")
+    fine_tune(store, "news", Edits(rename_topics=(("Sports", "Games"),)), job_id="a")
+    with pytest.raises(NotReady, match="lacks the edits of news@3"):
+        load("news@candidate", store=store.objects.root).promote()
+    with pytest.warns(UserWarning, match=r"news@2 is live\. It lacks the edits of news@3"):
+        load("news@2", store=store.objects.root).promote()
+    assert store.aliases("news").live == 2

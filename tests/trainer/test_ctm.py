@@ -185,8 +185,8 @@ def test_a_keyword_takes_hold(store, preset):
 
 def test_a_removed_document_leaves_no_vector(store, sample):
     def keys(reference):
-        folder = store.checkpoint(store.manifest(reference))
-        return set(map(bytes, read_arrays(folder.path / "sentence_vectors.safetensors")["keys"]))
+        folder = store.checkpoint(store.manifest(reference)).path
+        return set(map(bytes, read_arrays(folder / "sentence_vectors.safetensors")["keys"]))
 
     before, after = keys("default"), keys(tune(store, "default", remove_documents=[sample[0].id]))
     assert (len(before - after), after - before) == (1, set())

@@ -55,6 +55,12 @@ HEARTBEATS = sa.Table(
     sa.Column("worker", sa.Text, primary_key=True),
     sa.Column("time", sa.Double, nullable=False),
 )
+# VACUUM FULL would copy the old rows that any open transaction could still see.
+_POSTGRES_REWRITE = f"""
+    SET LOCAL lock_timeout = '30s'; LOCK {JOBS.name};
+    CREATE TEMPORARY TABLE kept ON COMMIT DROP AS TABLE {JOBS.name};
+    TRUNCATE {JOBS.name}; INSERT INTO {JOBS.name} TABLE kept; ANALYZE {JOBS.name}
+"""
 
 
 class Database:
@@ -113,11 +119,12 @@ class Database:
 
     def vacuum(self) -> None:
         """Rewrite the jobs, so that no free page or SQLite log keeps what they used to hold."""
+        if not self.file:
+            with self.transaction() as connection:
+                connection.exec_driver_sql(_POSTGRES_REWRITE)
+            return
         with self.reaching(), self.engine.connect() as connection:
             run = connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql
-            if not self.file:
-                run(f"VACUUM (FULL, ANALYZE) {JOBS.name}")
-                return
             run("VACUUM")
             deadline = time.monotonic() + _SQLITE_LOCK_SECONDS
             # It gives way at once to another process's checkpoint.

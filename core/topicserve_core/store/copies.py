@@ -12,7 +12,7 @@ import uuid
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PosixPath
 
 from topicserve_core.errors import NotReady
 from topicserve_core.manifest import Files
@@ -26,15 +26,20 @@ class Folder:
         self.path = path
 
 
-class Copy(Folder):
-    """The place for a copy of these files. It lasts for as long as this object does."""
+class _HeldPath(PosixPath):
+    """Unlike a plain path, it can have a finalizer."""
 
-    def __init__(self, files: Files) -> None:
+
+class Copy(Folder):
+    """The place for a copy of these files. It lasts for as long as its `path` is held."""
+
+    def __init__(self, files: Files, origin: Path | None = None) -> None:
+        """A copy that links into a folder store is not shared beyond its `origin` there."""
         home = _home()
-        content = repr(sorted(files.checksums.items())).encode()
+        content = repr((origin, sorted(files.checksums.items()))).encode()
         place = home / hashlib.sha256(content).hexdigest()[:32]
-        super().__init__(place / "files")
-        weakref.finalize(self, _release, _claim(place), home)
+        super().__init__(_HeldPath(place, "files"))
+        weakref.finalize(self.path, _release, _claim(place), home)
 
     @contextmanager
     def filling(self) -> Iterator[Path]:

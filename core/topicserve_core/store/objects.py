@@ -183,7 +183,7 @@ class Objects:
             self.check(files, owner)
             return Folder(self.root / files.folder)
         try:
-            copy = Copy(files)
+            copy = Copy(files, self.root and self.root / files.folder)
             with copy.filling() as partial:
                 for name, checksum in files.checksums.items():
                     path, source = copy.path / name, files.source(name)

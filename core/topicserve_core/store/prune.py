@@ -1,11 +1,11 @@
 """Deleting versions and models, and everything else that holds their documents."""
 
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from topicserve_core.errors import InvalidInput, NotReady
+from topicserve_core.errors import InvalidInput, NotReady, Unavailable
 from topicserve_core.manifest import Manifest
 from topicserve_core.store import copies, disk
 from topicserve_core.store.holds import holder, holds
@@ -90,8 +90,10 @@ def _deleting(
         from topicserve_core.jobs.queue import JobQueue  # DBOS is slow to import.
 
         with closing(JobQueue(store, jobs_url)) as jobs:
-            deleted.file_count += jobs.delete_unneeded_files(name)
+            with suppress(Unavailable):  # On a full disk, SQLite opens only once there is room.
+                deleted.file_count += jobs.delete_unneeded_files(name)
             yield deleted, jobs
+            deleted.file_count += jobs.delete_unneeded_files(name)
 
 
 def _delete_versions(

@@ -155,15 +155,15 @@ class TopicServiceStub(object):
                 request_serializer=topicserve_dot_v1_dot_models__pb2.RollbackModelRequest.SerializeToString,
                 response_deserializer=topicserve_dot_v1_dot_models__pb2.RollbackModelResponse.FromString,
                 _registered_method=True)
-        self.DeleteModel = channel.unary_unary(
-                '/topicserve.v1.TopicService/DeleteModel',
-                request_serializer=topicserve_dot_v1_dot_models__pb2.DeleteModelRequest.SerializeToString,
-                response_deserializer=topicserve_dot_v1_dot_models__pb2.DeleteModelResponse.FromString,
-                _registered_method=True)
         self.PruneModel = channel.unary_unary(
                 '/topicserve.v1.TopicService/PruneModel',
                 request_serializer=topicserve_dot_v1_dot_models__pb2.PruneModelRequest.SerializeToString,
                 response_deserializer=topicserve_dot_v1_dot_models__pb2.PruneModelResponse.FromString,
+                _registered_method=True)
+        self.DeleteModel = channel.unary_unary(
+                '/topicserve.v1.TopicService/DeleteModel',
+                request_serializer=topicserve_dot_v1_dot_models__pb2.DeleteModelRequest.SerializeToString,
+                response_deserializer=topicserve_dot_v1_dot_models__pb2.DeleteModelResponse.FromString,
                 _registered_method=True)
 
 
@@ -325,15 +325,15 @@ class TopicServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def DeleteModel(self, request, context):
-        """Deletes a version, or a whole model.
+    def PruneModel(self, request, context):
+        """Deletes a model's old versions, and whatever else holds removed documents and authors.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def PruneModel(self, request, context):
-        """Deletes a model's old versions, and whatever else holds removed documents and authors.
+    def DeleteModel(self, request, context):
+        """Deletes a version, or a whole model.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -432,15 +432,15 @@ def add_TopicServiceServicer_to_server(servicer, server):
                     request_deserializer=topicserve_dot_v1_dot_models__pb2.RollbackModelRequest.FromString,
                     response_serializer=topicserve_dot_v1_dot_models__pb2.RollbackModelResponse.SerializeToString,
             ),
-            'DeleteModel': grpc.unary_unary_rpc_method_handler(
-                    servicer.DeleteModel,
-                    request_deserializer=topicserve_dot_v1_dot_models__pb2.DeleteModelRequest.FromString,
-                    response_serializer=topicserve_dot_v1_dot_models__pb2.DeleteModelResponse.SerializeToString,
-            ),
             'PruneModel': grpc.unary_unary_rpc_method_handler(
                     servicer.PruneModel,
                     request_deserializer=topicserve_dot_v1_dot_models__pb2.PruneModelRequest.FromString,
                     response_serializer=topicserve_dot_v1_dot_models__pb2.PruneModelResponse.SerializeToString,
+            ),
+            'DeleteModel': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteModel,
+                    request_deserializer=topicserve_dot_v1_dot_models__pb2.DeleteModelRequest.FromString,
+                    response_serializer=topicserve_dot_v1_dot_models__pb2.DeleteModelResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -969,33 +969,6 @@ class TopicService(object):
             _registered_method=True)
 
     @staticmethod
-    def DeleteModel(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/topicserve.v1.TopicService/DeleteModel',
-            topicserve_dot_v1_dot_models__pb2.DeleteModelRequest.SerializeToString,
-            topicserve_dot_v1_dot_models__pb2.DeleteModelResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
     def PruneModel(request,
             target,
             options=(),
@@ -1012,6 +985,33 @@ class TopicService(object):
             '/topicserve.v1.TopicService/PruneModel',
             topicserve_dot_v1_dot_models__pb2.PruneModelRequest.SerializeToString,
             topicserve_dot_v1_dot_models__pb2.PruneModelResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteModel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/topicserve.v1.TopicService/DeleteModel',
+            topicserve_dot_v1_dot_models__pb2.DeleteModelRequest.SerializeToString,
+            topicserve_dot_v1_dot_models__pb2.DeleteModelResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -160,17 +160,17 @@ class TopicServiceStub:
     ]
     """Makes the version that was live before this one live again. Repeat to go further back."""
 
-    DeleteModel: grpc.UnaryUnaryMultiCallable[
-        topicserve.v1.models_pb2.DeleteModelRequest,
-        topicserve.v1.models_pb2.DeleteModelResponse,
-    ]
-    """Deletes a version, or a whole model."""
-
     PruneModel: grpc.UnaryUnaryMultiCallable[
         topicserve.v1.models_pb2.PruneModelRequest,
         topicserve.v1.models_pb2.PruneModelResponse,
     ]
     """Deletes a model's old versions, and whatever else holds removed documents and authors."""
+
+    DeleteModel: grpc.UnaryUnaryMultiCallable[
+        topicserve.v1.models_pb2.DeleteModelRequest,
+        topicserve.v1.models_pb2.DeleteModelResponse,
+    ]
+    """Deletes a version, or a whole model."""
 
 class TopicServiceAsyncStub:
     """Serves topic models: the topics of documents, the interests of authors, and fine-tuning.
@@ -312,17 +312,17 @@ class TopicServiceAsyncStub:
     ]
     """Makes the version that was live before this one live again. Repeat to go further back."""
 
-    DeleteModel: grpc.aio.UnaryUnaryMultiCallable[
-        topicserve.v1.models_pb2.DeleteModelRequest,
-        topicserve.v1.models_pb2.DeleteModelResponse,
-    ]
-    """Deletes a version, or a whole model."""
-
     PruneModel: grpc.aio.UnaryUnaryMultiCallable[
         topicserve.v1.models_pb2.PruneModelRequest,
         topicserve.v1.models_pb2.PruneModelResponse,
     ]
     """Deletes a model's old versions, and whatever else holds removed documents and authors."""
+
+    DeleteModel: grpc.aio.UnaryUnaryMultiCallable[
+        topicserve.v1.models_pb2.DeleteModelRequest,
+        topicserve.v1.models_pb2.DeleteModelResponse,
+    ]
+    """Deletes a version, or a whole model."""
 
 class TopicServiceServicer(metaclass=abc.ABCMeta):
     """Serves topic models: the topics of documents, the interests of authors, and fine-tuning.
@@ -501,19 +501,19 @@ class TopicServiceServicer(metaclass=abc.ABCMeta):
         """Makes the version that was live before this one live again. Repeat to go further back."""
 
     @abc.abstractmethod
-    def DeleteModel(
-        self,
-        request: topicserve.v1.models_pb2.DeleteModelRequest,
-        context: _ServicerContext,
-    ) -> typing.Union[topicserve.v1.models_pb2.DeleteModelResponse, collections.abc.Awaitable[topicserve.v1.models_pb2.DeleteModelResponse]]:
-        """Deletes a version, or a whole model."""
-
-    @abc.abstractmethod
     def PruneModel(
         self,
         request: topicserve.v1.models_pb2.PruneModelRequest,
         context: _ServicerContext,
     ) -> typing.Union[topicserve.v1.models_pb2.PruneModelResponse, collections.abc.Awaitable[topicserve.v1.models_pb2.PruneModelResponse]]:
         """Deletes a model's old versions, and whatever else holds removed documents and authors."""
+
+    @abc.abstractmethod
+    def DeleteModel(
+        self,
+        request: topicserve.v1.models_pb2.DeleteModelRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[topicserve.v1.models_pb2.DeleteModelResponse, collections.abc.Awaitable[topicserve.v1.models_pb2.DeleteModelResponse]]:
+        """Deletes a version, or a whole model."""
 
 def add_TopicServiceServicer_to_server(servicer: TopicServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
