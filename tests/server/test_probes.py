@@ -100,5 +100,5 @@ def test_health_follows_each_model(store):
         wait_until(lambda: down() == {"models/plain"})
         wait_until(lambda: server.metric("topicserve_model_down") == 0)
 
-        store.release(damage(republish(store, "news", "news")), promote=True)
+        store.release(damage(republish(store, "news", "news", release=False)), promote=True)
         wait_until(lambda: down() == {"models", "models/plain"})  # Version 2 answers for news.
