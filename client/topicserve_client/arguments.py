@@ -15,6 +15,7 @@ Name: TypeAlias = str | int
 Names: TypeAlias = Name | Iterable[Name]
 
 MAX_MESSAGE_BYTES = 64 << 20
+MAX_REPLY_ENTRIES = 2_000_000
 _MAX_INT32 = 2**31 - 1
 
 

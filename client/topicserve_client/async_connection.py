@@ -70,6 +70,9 @@ class AsyncConnection:
                     await channel.probe(lane.channel)
             except grpc.RpcError as probed:
                 raise channel.explain(call, failure, self._endpoint.target, probed) from None
-            raise channel.explain(call, failure, self._endpoint.target, None) from None
+            error = channel.explain(call, failure, self._endpoint.target, None)
+            if not call.recover(call.request, error):
+                raise error from None
+            return await self.run(call)
         self._pool.learn(lane, await started.trailing_metadata())
         return call.convert(reply)

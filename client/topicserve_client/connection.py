@@ -32,7 +32,7 @@ class Connection:
         try:
             reply, ended = self._send(getattr(lane.stub, call.method).with_call, call)
         except grpc.RpcError as failure:
-            raise self._explain(call, lane, failure) from None
+            return self._recover(call, self._explain(call, lane, failure))
         self._pool.learn(lane, ended.trailing_metadata())
         return call.convert(reply)
 
@@ -71,9 +71,14 @@ class Connection:
         try:
             reply = future.result()
         except grpc.RpcError as failure:
-            raise self._explain(call, lane, failure) from None
+            return self._recover(call, self._explain(call, lane, failure))
         self._pool.learn(lane, future.trailing_metadata())
         return call.convert(reply)
+
+    def _recover(self, call: Call[T], error: TopicError) -> T:
+        if not call.recover(call.request, error):
+            raise error from None
+        return self.run(call)
 
     def _explain(self, call: Call[Any], lane: Lane, failure: grpc.RpcError) -> TopicError:
         try:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from topicserve_client import arguments
-from topicserve_client.errors import TopicError, invalid
+from topicserve_client.errors import NotFoundError, TopicError, invalid
 
 T = TypeVar("T")
 
@@ -24,6 +24,8 @@ class Call(Generic[T]):
     convert: Callable[[Any], T]
     timeout: float | None
     amend: Callable[[TopicError], None] | None = None  # Adds what only the SDK knows to an error.
+    # Changes the request, and returns True, if sending it again can mend the error.
+    recover: Callable[[Any, TopicError], bool] = lambda request, error: False
 
 
 class Pages(Generic[T]):
@@ -47,7 +49,10 @@ class Pages(Generic[T]):
 
 @dataclass(kw_only=True)
 class Chunks(Generic[T]):
-    """Any number of items, cut into requests. The version that answers the first answers all."""
+    """Any number of items, cut into requests.
+
+    The version that answers the first answers all. If it is deleted, its successor takes over.
+    """
 
     method: str
     model: str
@@ -65,6 +70,7 @@ class Chunks(Generic[T]):
     def __post_init__(self) -> None:
         # How many requests may be unanswered. The first goes alone, to learn the version.
         self.window = 1
+        self._pin: str | None = None
         self._batch: list[Any] = []
         self._bytes = 0
         self._sent = 0
@@ -118,17 +124,26 @@ class Chunks(Generic[T]):
             yield self._cut()
 
     def _cut(self) -> Call[list[T]]:
-        request = self.build(model=self.model, **{self.field: self._batch})
+        request = self.build(model=self._pin or self.model, **{self.field: self._batch})
         amend = partial(_shift_indexes, self.field, self._sent)
         self._sent += len(self._batch)
         self._batch, self._bytes = [], 0
-        return Call(self.method, request, self._receive, self.timeout, amend)
+        return Call(self.method, request, self._receive, self.timeout, amend, self._repin)
 
     def _receive(self, reply: Any) -> list[T]:
         self.window = self.in_flight
-        if not self.follow:
-            self.model = _pinned(reply)
+        if not (self.follow or self._pin):
+            self._pin = _pinned(reply)
         return self.convert(reply)
+
+    def _repin(self, request: Any, error: TopicError) -> bool:
+        is_gone = isinstance(error, NotFoundError) and error.field == "model"
+        if not is_gone or request.model == self.model:
+            return False
+        if self._pin == request.model:  # Or an earlier request has already found the successor.
+            self._pin = None
+        request.model = self._pin or self.model
+        return True
 
 
 def _pinned(reply: Any) -> str:

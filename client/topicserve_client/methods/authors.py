@@ -57,7 +57,8 @@ def author_interests(
             build=build,
             convert=replies.profiles,
             timeout=timeout,
-            batch_size=250,
+            # A profile has three lists.
+            batch_size=min(250, arguments.MAX_REPLY_ENTRIES // (3 * (top_k or 1)) or 1),
         )
     return Call("AuthorInterests", request, lambda reply: replies.profiles(reply)[0], timeout)
 

@@ -14,7 +14,6 @@ from topicserve_client.results import DocumentTopics
 _BATCH_SIZE = 256
 # The server's limits. A batch of the default size fits whatever is asked for.
 _MAX_BATCH_SIZE = 10_000
-_MAX_REPLY_ENTRIES = 2_000_000
 _MAX_TOPICS = 2_000
 
 
@@ -30,7 +29,8 @@ def infer_topics(
 ) -> Chunks[DocumentTopics]:
     """Find the topics and label of any number of documents: one result each, in order.
 
-    A document is a string, or a mapping with "text" and perhaps "id". One version answers all.
+    A document is a string, or a mapping with "text" and perhaps "id". One version answers all,
+    unless it is deleted meanwhile: then whichever `model` now means answers the rest.
 
     top_k: how many topics and labels to return; 3 by default, and every one with `all_topics`.
     min_confidence: below this, a document gets no label and the status ABSTAINED.
@@ -89,7 +89,7 @@ def stream_topics(
         timeout=timeout,
     )
     listed = _MAX_TOPICS if all_topics else min(top_k or 1, _MAX_TOPICS)
-    fitting = _MAX_REPLY_ENTRIES // (2 * listed)  # As many labels as topics, at most.
+    fitting = arguments.MAX_REPLY_ENTRIES // (2 * listed)  # As many labels as topics, at most.
     plan.batch_size = min(arguments.count(batch_size, "batch_size"), _MAX_BATCH_SIZE, fitting)
     plan.in_flight = arguments.count(in_flight, "in_flight")
     plan.follow = follow
