@@ -84,7 +84,9 @@ def _deleting(
     store.objects.require_writable()
     with store_lock(store.objects, exclusive=True):
         copies.delete_unused()
-        if not (jobs_url or (store.objects.root and store.objects.exists(disk.SQLITE_FILE))):
+        # Not by `objects.exists`, which opens the file: closing it would drop SQLite's locks.
+        root = store.objects.root
+        if not (jobs_url or (root and (root / disk.SQLITE_FILE).exists())):
             yield deleted, None
             return
         from topicserve_core.jobs.queue import JobQueue  # DBOS is slow to import.
