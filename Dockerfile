@@ -17,10 +17,11 @@ FROM build AS build-gpu
 RUN pip install ".[gpu]"
 
 FROM build AS build-worker
-# PyTorch's index of CPU builds makes the image several GB smaller. By default it can train on CUDA.
+# By default it can train on CUDA. PyTorch's index of CPU builds makes it several GB smaller.
 ARG TORCH_INDEX=
 RUN pip install -c constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch \
-    && pip install -c constraints.txt ".[cpu,train,label]"
+    && runtime=$(python -c "import torch; print('gpu' if torch.version.cuda else 'cpu')") \
+    && pip install -c constraints.txt ".[$runtime,train,label]"
 
 FROM ${BASE} AS runtime
 RUN useradd --uid 10001 --user-group --no-create-home topicserve \
@@ -43,13 +44,14 @@ CMD ["serve"]
 FROM runtime AS worker
 COPY --from=build-worker /opt/topicserve /opt/topicserve
 # It has the container to itself, so it need not leave a core to a server.
-ENV TOPICSERVE_WORKER_PRIORITY=normal TOPICSERVE_HEALTH_FILE=/tmp/alive
+ENV TOPICSERVE_WORKER_PRIORITY=normal TOPICSERVE_HEALTH_FILE=/tmp/alive \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
 HEALTHCHECK --interval=15s --timeout=10s --start-period=5m \
     CMD ["sh", "-c", "find /tmp/alive -mmin -2 | grep -q ."]
 CMD ["worker"]
 
 FROM server AS gpu
-# CUDA and cuDNN are among the Python packages. Only the driver comes from the host.
+# CUDA is among the Python packages. Only the driver comes from the host.
 COPY --from=build-gpu /opt/topicserve /opt/topicserve
 ENV TOPICSERVE_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
 

@@ -1,5 +1,6 @@
 """Installs the project as a newcomer would: the client first, then each extra that it asks for."""
 
+import json
 import re
 import shlex
 import shutil
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -94,6 +96,14 @@ def test_the_wheel_holds_the_packages_and_the_licence_and_no_more(wheel):
     assert {name.partition("/")[0] for name in names} == {"topicserve", info, *layers}
     assert {f"{info}/licenses/LICENSE", "topicserve/v1/topics.proto"} <= set(names)
     assert f"## {PROJECT['version']}" in (ROOT / "CHANGELOG.md").read_text()
+
+
+def test_the_gpu_extra_brings_cublas_and_leaves_torchs_cudnn_alone(python, wheel):
+    run(python, "-m", "pip", "install", "--dry-run", "--report=report.json", f"{wheel}[gpu]")
+    planned = json.loads(Path("report.json").read_text())["install"]
+    names = {package["metadata"]["name"].replace("_", "-") for package in planned}
+    assert {"onnxruntime-gpu", "nvidia-cublas"} <= names
+    assert not [name for name in names if "cudnn" in name]
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

@@ -37,11 +37,10 @@ def check_gpu(
     # Imported late, so that --help need not wait for spaCy.
     from topicserve_core.engine import Engine
     from topicserve_core.parity import TOLERANCE, compare
-    from topicserve_core.runtime import choose_device
+    from topicserve_core.runtime import onnxruntime_cuda_problem
 
-    device, why_not = choose_device("auto")
-    if device != "cuda":
-        raise NotReady(f"There is no GPU to check: {why_not}")
+    if problem := onnxruntime_cuda_problem():
+        raise NotReady(f"There is no GPU to check: {problem}")
     models = Store(store)
     reference = models.manifest(model).reference
     read = read_corpus(corpus, reading.text_only(), err.print)

@@ -30,7 +30,7 @@ def advice_on_missing(module: str, command: str) -> str:
     where = "Run" if source else "In a clone of topicserve, run"
     advice = f"This command needs {module}, which is not installed. {where}\n    {install}"
     if not on_gpu and not any(distributions(name="onnxruntime")):
-        advice += "\nwith gpu in place of cpu to serve on CUDA."
+        advice += "\nwith gpu in place of cpu to run models on CUDA."
     return advice
 
 

@@ -1,6 +1,9 @@
 """Runs an exported encoder on onnxruntime, on the CPU or on CUDA."""
 
 import functools
+import logging
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +24,7 @@ ENCODER_DATA_FILE = "encoder.onnx.data"
 # Inputs [documents, terms], padded with weight 0, and output [documents, topics].
 TERM_IDS, TERM_WEIGHTS, TOPIC_LOGITS = "term_ids", "term_weights", "topic_logits"
 
+_log = logging.getLogger(__name__)
 _CUDA = "CUDAExecutionProvider"
 # Padded terms in one run: on the CPU, few enough for their rows to stay in cache.
 _TILE_CELLS = {"cpu": 4_096, "cuda": 262_144}
@@ -30,23 +34,36 @@ def choose_device(choice: DeviceChoice) -> tuple[Device, str]:
     """The device to run on and, where `auto` meant the CPU, why CUDA was not used."""
     if choice == "cpu":
         return "cpu", ""
-    if not (problem := _cuda_problem()):
-        return "cuda", ""
+    problem = onnxruntime_cuda_problem()
+    expects_cuda = _CUDA in onnxruntime.get_available_providers()
+    return resolve_device(choice, problem, expects_cuda=expects_cuda), problem
+
+
+def resolve_device(choice: DeviceChoice, problem: str, *, expects_cuda: bool) -> Device:
+    """CUDA, unless it has a problem. Then `cuda` fails, and `auto` warns if CUDA was expected."""
+    if not problem:
+        return "cuda"
     if choice == "cuda":
         raise NotReady(f"--device cuda cannot be used: {problem}")
-    return "cpu", problem
+    if expects_cuda:
+        _log.warning("Using the CPU, since %s", problem)
+    return "cpu"
 
 
 @functools.cache
-def _cuda_problem() -> str:
+def onnxruntime_cuda_problem() -> str:
+    """Empty if a model runs on CUDA."""
     if _CUDA not in onnxruntime.get_available_providers():
         return (
             "this onnxruntime has no CUDA support. To get it, uninstall onnxruntime and install "
             "topicserve's gpu extra."
         )
-    onnxruntime.preload_dlls()
     try:
-        open_session(Path(onnxruntime.datasets.get_example("sigmoid.onnx")), "cuda")
+        with redirect_stdout(sys.stderr):  # It prints the libraries that it cannot load.
+            onnxruntime.preload_dlls(cudnn=False)
+        session = open_session(Path(onnxruntime.datasets.get_example("sigmoid.onnx")), "cuda")
+        # A session opens even on a GPU that this build has no kernels for.
+        session.run(None, {"x": np.zeros(session.get_inputs()[0].shape, np.float32)})
     except Exception as error:  # onnxruntime's errors share no base class.
         return f"CUDA did not start: {error}"
     return ""
@@ -59,13 +76,12 @@ def open_session(model: Path, device: Device) -> onnxruntime.InferenceSession:
     options.enable_mem_pattern = False  # It would keep a plan for every input shape.
     if device == "cpu":
         return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    # TF32 would make the answers differ from the CPU's.
-    session = onnxruntime.InferenceSession(
-        model, options, providers=[(_CUDA, {"use_tf32": 0})], enable_fallback=False
-    )
-    session.disable_fallback()  # onnxruntime 1.22 ignores the keyword.
+    # TF32 would make the answers differ from the CPU's. No graph needs cuDNN, and the one
+    # that is installed may be torch's, for another version of CUDA.
+    providers = [(_CUDA, {"use_tf32": 0, "enable_cudnn": 0})]
+    session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
     if _CUDA not in session.get_providers():
-        raise NotReady("onnxruntime could not load its CUDA provider. It needs CUDA 13 and cuDNN.")
+        raise NotReady("onnxruntime could not load its CUDA provider. It needs CUDA 13.")
     return session
 
 

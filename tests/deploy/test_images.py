@@ -15,6 +15,9 @@ from topicserve_client import TopicClient
 BASE = os.environ.get("TOPICSERVE_TEST_BASE")
 USER = 10_001
 NO_TORCH = "import importlib.util as u, os; print(os.getuid(), u.find_spec('torch'))"
+CUDA_BUILDS = (
+    "import onnxruntime, torch; print(bool(torch.version.cuda), onnxruntime.get_device() == 'GPU')"
+)
 
 pytestmark = [
     pytest.mark.images,
@@ -90,6 +93,13 @@ def worker(build):
     container = build("worker")
     output_of(*container.topicserve("train", f"/models/{SAMPLE.name}", "--name", "news"))
     return container
+
+
+def test_a_workers_torch_and_onnxruntime_are_built_for_the_same_device(worker):
+    assert output_of(*worker.command("python", "-c", CUDA_BUILDS)) in (
+        "True True\n",
+        "False False\n",
+    )
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpu"])

@@ -11,7 +11,7 @@ import torch
 
 from topicserve_core.arrays import Floats, read_arrays, write_arrays
 from topicserve_core.cores import usable_cores
-from topicserve_core.runtime import Device, choose_device
+from topicserve_core.runtime import choose_device
 from topicserve_core.sentences.encoder import SentenceEncoder
 from topicserve_trainer.progress import Progress, silent
 from topicserve_trainer.resume import Resume
@@ -29,8 +29,7 @@ class SentenceCache(SentenceEncoder):
     """
 
     def __init__(self, folder: Path, device: torch.device) -> None:
-        runs_on: Device = choose_device("auto" if device.type == "cuda" else "cpu")[0]
-        super().__init__(folder, runs_on)
+        super().__init__(folder, choose_device("cuda" if device.type == "cuda" else "cpu")[0])
         # Keys depend on the encoder too, so another encoder's vectors are never found.
         self._identity = hashlib.sha256()
         for path in self._files:
