@@ -6,7 +6,8 @@ import onnxruntime
 import pytest
 import torch
 
-from tests.support import SAMPLE, topicserve
+from tests.support import SAMPLE, SAMPLE_SEEDS, topicserve
+from tests.trainer.test_ctm import save_transformer
 from topicserve_core.errors import NotReady
 from topicserve_core.runtime import choose_device, onnxruntime_cuda_problem
 from topicserve_trainer.device import choose_training_device
@@ -92,3 +93,20 @@ def test_a_gpu_with_no_kernels_is_passed_over(tmp_path):
     assert "cannot run on this GPU" in trained.stderr
     inferred = topicserve("infer", "news", SAMPLE, "--store", tmp_path, env=env)
     assert inferred.returncode == 0, inferred.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.parametrize("kind", ["s2vntm", "ctm"])
+def test_cuda_trains_and_runs_the_other_graphs_without_cudnn(kind, preset, sample, tmp_path):
+    if problem := onnxruntime_cuda_problem():
+        pytest.skip(f"no GPU: {problem}")
+    flags = ["--seeds", SAMPLE_SEEDS]
+    if kind == "ctm":
+        flags = ["--backbone", "ctm", "--sentence-encoder", save_transformer(tmp_path, sample)]
+    store = "--store", tmp_path / "store"
+    flags += ["--preset", preset, "--epochs", 5, *store]
+    trained = topicserve("train", SAMPLE, "--name", "news", *flags)
+    assert "Trained on cuda" in trained.stdout, trained.stderr
+    checked = topicserve("check-gpu", "news", SAMPLE, *store)
+    assert checked.returncode == 0, checked.stderr
