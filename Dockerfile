@@ -14,7 +14,8 @@ FROM build AS build-cpu
 RUN pip install ".[cpu]"
 
 FROM build AS build-gpu
-RUN pip install ".[gpu]"
+# Format 1 S2vNTM models need cuDNN, and here there is no torch whose copy it could overwrite.
+RUN pip install ".[gpu]" "onnxruntime-gpu[cudnn]"
 
 FROM build AS build-worker
 # By default it can train on CUDA. PyTorch's index of CPU builds makes it several GB smaller.
@@ -51,7 +52,7 @@ HEALTHCHECK --interval=15s --timeout=10s --start-period=5m \
 CMD ["worker"]
 
 FROM server AS gpu
-# CUDA is among the Python packages. Only the driver comes from the host.
+# CUDA and cuDNN are among the Python packages. Only the driver comes from the host.
 COPY --from=build-gpu /opt/topicserve /opt/topicserve
 ENV TOPICSERVE_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
 

@@ -60,7 +60,7 @@ def onnxruntime_cuda_problem() -> str:
         )
     try:
         with redirect_stdout(sys.stderr):  # It prints the libraries that it cannot load.
-            onnxruntime.preload_dlls(cudnn=False)
+            onnxruntime.preload_dlls()
         session = open_session(Path(onnxruntime.datasets.get_example("sigmoid.onnx")), "cuda")
         # A session opens even on a GPU that this build has no kernels for.
         session.run(None, {"x": np.zeros(session.get_inputs()[0].shape, np.float32)})
@@ -76,9 +76,8 @@ def open_session(model: Path, device: Device) -> onnxruntime.InferenceSession:
     options.enable_mem_pattern = False  # It would keep a plan for every input shape.
     if device == "cpu":
         return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    # TF32 would make the answers differ from the CPU's. No graph needs cuDNN, and the one
-    # that is installed may be torch's, for another version of CUDA.
-    providers = [(_CUDA, {"use_tf32": 0, "enable_cudnn": 0})]
+    # TF32 would make the answers differ from the CPU's.
+    providers = [(_CUDA, {"use_tf32": 0})]
     session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
     if _CUDA not in session.get_providers():
         raise NotReady("onnxruntime could not load its CUDA provider. It needs CUDA 13.")

@@ -98,7 +98,7 @@ def test_a_gpu_with_no_kernels_is_passed_over(tmp_path):
 @pytest.mark.gpu
 @pytest.mark.parametrize("preset", ["default", "paper"])
 @pytest.mark.parametrize("kind", ["s2vntm", "ctm"])
-def test_cuda_trains_and_runs_the_other_graphs_without_cudnn(kind, preset, sample, tmp_path):
+def test_cuda_trains_and_runs_s2vntm_and_ctm(kind, preset, sample, tmp_path):
     if problem := onnxruntime_cuda_problem():
         pytest.skip(f"no GPU: {problem}")
     flags = ["--seeds", SAMPLE_SEEDS]
