@@ -54,7 +54,10 @@ def fantom(cell: Cell, train: list[Document], test: list[Document]) -> Figures:
 @cache
 def _sentence_encoder() -> tuple[SentenceCache, tempfile.TemporaryDirectory]:
     """One for the whole run, so that each text is embedded once. The folder holds its files."""
-    folder, device = tempfile.TemporaryDirectory(), choose_training_device("auto")
+    folder, device = (
+        tempfile.TemporaryDirectory(),
+        choose_training_device("auto", reads_sentences=True),
+    )
     return SentenceCache.of_pretrained(DEFAULT_SENTENCE_ENCODER, Path(folder.name), device), folder
 
 

@@ -1,6 +1,6 @@
 """What the commands print."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +13,9 @@ from topicserve_core.manifest import Manifest
 from topicserve_core.terminal import escape_controls
 
 _SHOWN_WORDS = 8
+# Each score, and the key of its count.
+_COUNTS = dict.fromkeys(("accuracy", "micro_f1", "calibration_error"), "held_out_labelled")
+_COUNTS["perplexity"] = "perplexity_documents"
 
 
 class _Console(Console):
@@ -61,13 +64,24 @@ def print_version(manifest: Manifest) -> None:
         words = " ".join(word.replace(" ", "_") for word, _ in topic.words[:_SHOWN_WORDS])
         topics.add_row(str(topic.id), topic.name, f"{topic.share:.1%}", words)
     out.print(topics)
-    scores = dict(manifest.scores)
-    count = scores.pop("held_out_documents", 0)
-    scores.pop("held_out_labelled", None)
-    figures = ", ".join(
-        f"{name.replace('_', ' ')} {value:,.{3 if value <= 1 else 0}f}"
-        for name, value in scores.items()
-    )
-    out.print(f"\nOn {count:,.0f} held-out documents: {figures or 'no scores'}.")
+    out.print()
+    for name in _COUNTS:
+        if score := format_score(manifest.scores, name):
+            out.print(f"{name.replace('_', ' ').capitalize().replace('f1', 'F1')}: {score}")
     if not manifest.calibrated:
-        out.print("Confidence is not calibrated: that takes more labelled documents.")
+        out.print(
+            "Confidence is not calibrated: that takes more labelled documents, chosen at random."
+        )
+
+
+def format_score(scores: Mapping[str, float], name: str) -> str:
+    """With its 95% interval and its count. Empty if there were too few documents to take it on."""
+    if name not in scores:
+        return ""
+    value, *interval = (
+        f"{scores[key]:,.{0 if name == 'perplexity' else 3}f}"
+        for key in (name, f"{name}_low", f"{name}_high")
+        if key in scores
+    )
+    count = scores.get(_COUNTS[name], scores["held_out_documents"])
+    return f"{value} ({' to '.join(interval) + ', ' if interval else ''}on {count:,.0f} documents)"

@@ -108,6 +108,9 @@ def _print_tables(report: dict[str, Any]) -> None:
         if report[key] is not None:
             figures.add_row(title, f"{report[key]:.4f}")
     notes = f"Coherence is measured in {report['reference']}."
+    if report["accuracy"] is not None:
+        low, high = report["accuracy_low"], report["accuracy_high"]
+        notes = f"Accuracy's 95% interval is {low:.4f} to {high:.4f}. {notes}"
     if ranking := report["author_ranking"]:
         figures.add_row("author ranking, MRR", f"{ranking['mean_reciprocal_rank']:.4f}")
         figures.add_row("author in the top 10", f"{ranking['top_10_rate']:.4f}")

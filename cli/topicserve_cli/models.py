@@ -2,7 +2,7 @@
 
 from cyclopts import App
 
-from topicserve_cli.display import err, out, print_version, table
+from topicserve_cli.display import err, format_score, out, print_version, table
 from topicserve_cli.options import DEFAULT_STORE, StoreOption
 from topicserve_cli.worker import JobsUrlOption
 from topicserve_core.errors import NotFound, NotReady
@@ -29,7 +29,6 @@ def list_models(name: str | None = None, /, *, store: StoreOption = DEFAULT_STOR
             except (NotFound, NotReady):  # Just pruned, or damaged.
                 rows.add_row(f"{model}@{version}", alias, "unreadable")
                 continue
-            accuracy = manifest.scores.get("accuracy")
             rows.add_row(
                 manifest.reference,
                 alias,
@@ -37,7 +36,7 @@ def list_models(name: str | None = None, /, *, store: StoreOption = DEFAULT_STOR
                 manifest.kind,
                 str(len(manifest.topics)),
                 f"{manifest.document_count:,}",
-                "" if accuracy is None else f"{accuracy:.3f}",
+                format_score(manifest.scores, "accuracy"),
             )
     out.print(rows if rows.row_count else f"There are no models in {store}.")
 

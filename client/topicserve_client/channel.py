@@ -37,6 +37,7 @@ _SERVICE_CONFIG = {
             "name": [
                 {"service": _SERVICE, "method": "PromoteVersion"},
                 {"service": _SERVICE, "method": "RollbackModel"},
+                {"service": _SERVICE, "method": "DeleteModel"},
             ],
             "waitForReady": True,
         },

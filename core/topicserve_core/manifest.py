@@ -155,6 +155,8 @@ class ModelInfo(Record):
     # What it changed, in words that quote no document or author: "2 corrections, 1 removed author".
     changes: str = ""
     assessment: Assessment | None = None
+    # How many corrections have been patched in since the weights were last trained.
+    patched_count: int = 0
 
     @property
     def labels(self) -> list[str]:

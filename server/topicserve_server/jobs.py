@@ -13,6 +13,7 @@ from typing import ParamSpec, TypeVar
 
 from topicserve.v1 import jobs_pb2 as pb
 from topicserve.v1 import models_pb2, topics_pb2
+from topicserve_core.authors.names import as_author_id
 from topicserve_core.corpus import Document, clean_names
 from topicserve_core.editing import check_edits, forecast
 from topicserve_core.edits import Edits, TopicKeywords
@@ -160,11 +161,20 @@ class JobService:
             return check_edits(forecast(manifest, queued), edits, documents)
 
     async def _author_ids(self, manifest: Manifest, authors: Sequence[str]) -> tuple[str, ...]:
-        if not authors:
-            return ()
+        """One for each. An author whom the model lacks is no error, and the job reports it."""
+        if not authors or not manifest.author_count:
+            return tuple(map(as_author_id, authors))
         directory = (await self._registry.get(manifest.reference)).engine.authors.directory
-        numbers = (directory.require(a, f"remove_authors[{i}]") for i, a in enumerate(authors))
-        return await self._call(lambda: tuple({directory.author(n).id: n for n in numbers}))
+
+        def identify(author: str) -> str:
+            if (
+                directory.find(author) is None
+                and len(spellings := directory.spellings(author)) == 1
+            ):
+                return directory.author(spellings[0]).id
+            return as_author_id(author)
+
+        return await self._call(lambda: tuple(map(identify, authors)))
 
     async def _get(self, job_id: str) -> pb.Job:
         return await self._describe(await self._call(self._queue.get, job_id))

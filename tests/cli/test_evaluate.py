@@ -5,6 +5,7 @@ import sys
 from dataclasses import asdict, replace
 
 import pytest
+from scipy.stats import binomtest
 
 from tests.support import SAMPLE, write_corpus
 from topicserve_cli.evaluate import evaluate
@@ -13,9 +14,9 @@ from topicserve_core.store.store import Store
 
 
 @pytest.fixture(scope="module")
-def held_out(trained_store):
-    store = Store(trained_store)
-    return [d for d in store.documents(store.manifest("news")) if d.held_out]
+def held_out(sample):
+    """No model was trained on these very texts."""
+    return [replace(d, text=f"Today: {d.text}") for d in sample[::7]]
 
 
 @pytest.fixture
@@ -43,11 +44,14 @@ def test_the_table_is_printed_where_torch_cannot_be_imported(trained_store):
     assert "figures flatter it" in done.stderr
 
 
-def test_it_agrees_with_training_on_the_held_out_documents(run, held_out, trained_store):
+def test_it_agrees_with_the_engine_and_gives_an_interval(run, held_out, trained_store):
+    held_out = [replace(d, labels=("Food",)) for d in held_out[:9]] + held_out[9:]
     report = run(held_out, reference=SAMPLE)
-    scores = Store(trained_store).manifest("news").scores
-    assert report["accuracy"] == pytest.approx(scores["accuracy"])
-    assert report["calibration_error"] == pytest.approx(scores["calibration_error"], abs=1e-4)
+    results = Engine.open(Store(trained_store), "news").infer([d.text for d in held_out])
+    right = sum(r.label in d.labels for r, d in zip(results, held_out, strict=True))
+    assert report["accuracy"] == pytest.approx(right / len(held_out))
+    interval = binomtest(right, len(held_out)).proportion_ci(method="wilson")
+    assert (report["accuracy_low"], report["accuracy_high"]) == pytest.approx(interval, abs=1e-4)
     assert (report["seen_in_training"], report["warnings"]) == (0, [])
     assert report["topic_quality"] == pytest.approx(report["c_v"] * report["diversity"])
     assert report["author_ranking"]["queries"] > 0

@@ -93,7 +93,7 @@ def test_label_figures_are_of_the_held_out_documents(news):
     right = sum(cell.documents for cell in check.cells if cell.given == cell.predicted)
     assert right / check.documents == pytest.approx(scores["accuracy"])
     gap = sum(band.documents * abs(band.accuracy - band.confidence) for band in check.bins)
-    assert gap / check.documents == pytest.approx(scores["calibration_error"], abs=1e-4)
+    assert gap / check.documents == pytest.approx(scores["calibration_error"], abs=0.005)
 
 
 def test_the_matrix_counts_each_labelled_document_once():

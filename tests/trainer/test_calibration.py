@@ -5,7 +5,7 @@ from scipy.special import logit, softmax
 from topicserve_core.manifest import ModelInfo, Topic
 from topicserve_core.scoring import TopicScorer
 from topicserve_trainer.calibration import calibrate
-from topicserve_trainer.metrics import label_scores
+from topicserve_trainer.scores import label_scores
 
 
 def model(labels):

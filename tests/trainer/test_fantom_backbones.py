@@ -59,7 +59,7 @@ def partly_labelled(dataset):
 def fine_tuned(store, manifest, documents, topics, folder):
     saved = store.checkpoint(manifest)
     parent = Checkpoint.read(
-        saved.path, manifest.topics, Analyzer.load(store.bundle(manifest).path)
+        saved.path, manifest.topics, Analyzer.load(store.bundle(manifest).path), {}
     )
     settings = TrainSettings(**manifest.settings)
     build = build_draft(
@@ -184,7 +184,13 @@ def test_it_trains_serves_and_starts_warm(sample, tmp_path, backbone, preset):
         for i in range(20)
     ]
     topics = [Topic(label="Wildlife"), *reversed(manifest.topics)]
-    engine = fine_tuned(store, manifest, added + store.documents(manifest)[20:], topics, tmp_path)
+    engine = fine_tuned(
+        store,
+        manifest,
+        added + [replace(d, fold=None) for d in store.documents(manifest)[20:]],
+        topics,
+        tmp_path,
+    )
     assert np.mean(labels(engine, sample) == before) > 0.93
     assert set(labels(engine, added)) == {"Wildlife"}
 

@@ -11,10 +11,12 @@ from topicserve_core.edits import Edits
 from topicserve_core.engine import Engine
 from topicserve_core.errors import InvalidInput, NotFound, NotReady
 from topicserve_core.store.prune import prune
-from topicserve_trainer.comparison import Answers, compare
+from topicserve_core.store.segments import StoredDocument
+from topicserve_trainer.comparison import compare
 from topicserve_trainer.finetune import fine_tune
 from topicserve_trainer.settings import TrainSettings
 from topicserve_trainer.train import train
+from topicserve_trainer.validation import Validation
 
 HOCKEY = "The hockey side won on the ice after the goalie stopped the puck in overtime."
 
@@ -32,10 +34,10 @@ def ids(store, model="news"):
     return {topic.name: topic.id for topic in store.manifest(model).topics}
 
 
-@pytest.mark.parametrize("held_out", [False, True])
-def test_a_single_correction_gets_its_label(store, held_out):
+@pytest.mark.parametrize("fold", [None, 0])
+def test_a_single_correction_gets_its_label(store, fold):
     stored = store.documents(store.manifest("news"))
-    wrong = next(d for d in stored if d.labels == ("Food",) and d.held_out == held_out)
+    wrong = next(d for d in stored if d.labels == ("Food",) and d.fold == fold)
     result = tune(store, [Document("", wrong.text, ("Travel",))])
     assert (result.version, result.base_version, result.live) == (2, 1, True)
     assert result.after["accuracy"] >= result.before["accuracy"] - 0.02
@@ -43,7 +45,7 @@ def test_a_single_correction_gets_its_label(store, held_out):
     assert ids(store) == ids(store, "news@1")
     now = store.documents(store.manifest("news"))
     assert len(now) == len(stored)
-    assert replace(wrong, labels=("Travel",), held_out=False, correction=True) in now
+    assert replace(wrong, labels=("Travel",), correction=True, pinned=True) in now
 
 
 def test_it_learns_new_words_labels_and_authors(store):
@@ -130,13 +132,15 @@ def test_a_worse_version_stays_a_candidate_and_says_why(store, sample):
 
 
 def test_without_labels_too_much_movement_is_worse(store, sample):
-    topics = store.manifest("plain").topics
-    documents = [replace(document, labels=()) for document in sample[:100]]
+    info = store.manifest("plain")
+    topics, documents = info.topics, [StoredDocument(d.id, d.text) for d in sample[:100]]
 
     def reason(moved, edited):
         old, new = np.eye(len(topics))[[[0] * 100, [1] * moved + [0] * (100 - moved)]]
-        answers = (Answers(topics, weights, np.empty((100, 0))) for weights in (old, new))
-        return compare(documents, *answers, label_changes={}, edited=edited, corrected=set()).reason
+        old, new = (Validation.of(documents, logits, np.ones(100, bool)) for logits in (old, new))
+        return compare(info, old, info, new, label_changes={}, edited=edited, corrected=set())[
+            0
+        ].reason
 
     assert "11% of the held-out documents moved" in reason(11, set())
     assert not reason(10, set())
@@ -234,7 +238,6 @@ def test_confidence_becomes_calibrated_with_enough_labels(store, sample):
         ({"merge_topics": [("Food", "Food")]}, InvalidInput, "merge_topics[0].into"),
         ({"merge_topics": [("1", "2"), ("2", "3")]}, InvalidInput, "merge_topics[1].into"),
         ({"remove_topics": ["1", "2", "3", "4", "5"]}, InvalidInput, ""),
-        ({"remove_documents": ["nobody"]}, NotFound, "remove_documents[0]"),
     ],
 )
 def test_a_bad_edit_names_its_field_and_changes_nothing(store, edits, error, field):

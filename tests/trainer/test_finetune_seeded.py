@@ -83,9 +83,10 @@ def test_a_topic_with_no_usable_keyword_is_refused_by_name(store):
 
 
 def test_small_batches_calibrate_and_neither_a_new_topic_nor_a_retrain_undoes_that(store, sample):
-    tune(store, sample[:20])
+    tune(store, sample[:60])
     assert not store.manifest("news").calibrated
-    tune(store, sample[20:45])
+    assert "accuracy" not in store.manifest("news").scores
+    tune(store, sample[60:120])
     assert store.manifest("news").calibrated
     assert tune(store, add_topics=[("Hockey", ["hockey", "puck"])]).live
     assert store.manifest("news").calibrated

@@ -1,6 +1,5 @@
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 
@@ -19,20 +18,6 @@ def empty(tmp_path):
 
 def trained(documents, store, name="m", device="cpu", **settings):
     return train(documents, name, store, TrainSettings(**settings), device=device).manifest
-
-
-def test_scores_come_from_the_exported_model_on_documents_it_never_saw(trained_store):
-    store = Store(trained_store)
-    manifest, engine = store.manifest("news"), Engine.open(store, "news")
-    documents = store.documents(manifest)
-    held_out = [document for document in documents if document.held_out]
-    results = engine.infer([document.text for document in held_out])
-    right = [r.label in d.labels for r, d in zip(results, held_out, strict=True)]
-    assert manifest.scores["held_out_documents"] == len(held_out) > 30
-    assert manifest.scores["accuracy"] == np.mean(right) > 0.95
-    words = engine.analyzer.tokenizer.words
-    seen = {word for d in documents if not d.held_out for word in words(d.text)}
-    assert set(engine.analyzer.vocabulary.words) <= seen
 
 
 @pytest.mark.parametrize(("labels", "authors"), [(True, False), (False, True)])
@@ -126,9 +111,3 @@ def test_an_export_that_differs_from_pytorch_is_refused(empty, sample):
 def test_asking_for_cuda_without_it_fails(empty, sample):
     with pytest.raises(NotReady, match="--device cuda cannot be used"):
         trained(sample, empty, device="cuda")
-
-
-def test_a_retrain_on_held_out_documents_alone_says_so(store):
-    held_out = [d for d in store.documents(store.manifest("news")) if d.held_out]
-    with pytest.raises(InvalidInput, match="news holds out every document"):
-        trained(held_out, store, "news")

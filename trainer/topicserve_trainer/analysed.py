@@ -90,12 +90,13 @@ def analyse(
     folder: Path,
     *,
     earlier: AnalysedCorpus | None = None,
+    private: bool = False,
     mapper: Mapper = on_all_cores,
     progress: Progress = silent,
 ) -> AnalysedCorpus:
-    """Held-out documents have no say in the vocabulary or its weights.
+    """`earlier` is only extended, if it has all but the last few of these texts.
 
-    `earlier` is only extended, if it has all but the last few of these texts.
+    If `private`, the analyzer holds no term that could point to a document or two.
     """
     # Many more topics would leave room for fewer terms.
     digest, continues = hashlib.sha256(f"{settings}{len(topics) // 32}".encode()), False
@@ -124,7 +125,8 @@ def analyse(
         corpus,
         tokenizer,
         settings,
-        keywords=[form for found in forms.values() for form in found],
+        keywords=[form for found in forms.values() for form in found[: 1 if private else None]],
+        private=private,
         topic_count=len(topics),
         mapper=mapper,
     )
@@ -166,7 +168,7 @@ def _forms(
 
 def _variety(parts: Sequence[Part], vocabulary: Vocabulary) -> Floats:
     step = -(-len(parts) // _PARTS_FOR_VARIETY)
-    sample = [parts[i].training_words(vocabulary) for i in range(0, len(parts), step)]
+    sample = [parts[i].word_ids(vocabulary) for i in range(0, len(parts), step)]
     lengths = np.concatenate([[0], *(np.diff(words.offsets) for words in sample)])
     ids = np.concatenate([words.ids for words in sample])
     return context_variety(WordSequences(ids, lengths.cumsum()), len(vocabulary.words))

@@ -157,7 +157,7 @@ def train(
         progress=progress,
     )
     _warn(trained.warnings)
-    return Model(models, trained.manifest, device)
+    return Model(models, trained.manifest, "cpu" if device == "cpu" else "auto")
 
 
 def load(model: str, *, store: _Place = "models", device: DeviceChoice = "auto") -> Model:

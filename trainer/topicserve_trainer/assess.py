@@ -1,5 +1,6 @@
 """What a trained model says of its own corpus: its scores, its topics' words, and its authors."""
 
+import math
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,40 +13,29 @@ from scipy.sparse import csr_array
 from topicserve_core.analysis.vocabulary import Features
 from topicserve_core.arrays import Floats, Spill
 from topicserve_core.authors.build import write_author_index
+from topicserve_core.intervals import MIN_SCORED
 from topicserve_core.manifest import ModelInfo
 from topicserve_core.runtime import OnnxEncoder
 from topicserve_core.scoring import TopicScorer
-from topicserve_trainer.calibration import calibrate
 from topicserve_trainer.dataset import Dataset
-from topicserve_trainer.describe import describe_topics
-from topicserve_trainer.metrics import f1_scores, label_scores
+from topicserve_trainer.scores import bootstrapped
 
 _Block = TypeVar("_Block")
 _SCORED_AT_ONCE = 8_192
 
 
-def assess(info: ModelInfo, dataset: Dataset, logits: Floats, word_log_probs: Floats) -> ModelInfo:
-    """Calibrate and score the exported model, and describe its topics."""
-    held_out = dataset.held_out
-    labelled = held_out[dataset.labels[held_out].sum(axis=1) > 0]
-    truth = dataset.labels[labelled].toarray() > 0
-    info = calibrate(info, logits[labelled], truth)
-    scorer = TopicScorer.of(info)
-    weights, labels = scorer(logits)
-    scores = {"held_out_documents": float(len(held_out))}
-    if len(labelled):
-        scores |= {"held_out_labelled": len(labelled), **label_scores(labels[labelled], truth)}
-        if info.multi_label:
-            scores["micro_f1"] = f1_scores(scorer.selected(labels[labelled]), truth)[1]
-    if (counts := dataset.counts[held_out].tocoo()).nnz:
-        probs = np.einsum(
-            "nk,kn->n", weights[held_out][counts.row], np.exp(word_log_probs)[:, counts.col]
-        )
-        scores["perplexity"] = float(
-            np.exp(-np.average(np.log(probs + 1e-12), weights=counts.data))
-        )
-    topics = describe_topics(dataset, word_log_probs, weights[dataset.training])
-    return info.model_copy(update={"topics": tuple(topics), "scores": scores})
+def perplexity(dataset: Dataset, weights: Floats, word_log_probs: Floats) -> dict[str, float]:
+    """Of the held-out documents, whose topic weights are given. Nothing if they are too few."""
+    counts = dataset.counts[dataset.held_out].tocoo()
+    probs = np.einsum("nk,kn->n", weights[counts.row], np.exp(word_log_probs)[:, counts.col])
+    losses = np.bincount(counts.row, -counts.data * np.log(probs + 1e-12))
+    lengths = np.bincount(counts.row, counts.data)
+    losses, lengths = losses[lengths > 0], lengths[lengths > 0]
+    if len(lengths) < MIN_SCORED:
+        return {}
+    return {"perplexity_documents": len(lengths)} | bootstrapped(
+        "perplexity", lambda rows: math.exp(losses[rows].sum() / lengths[rows].sum()), len(lengths)
+    )
 
 
 def index_authors(
@@ -73,7 +63,8 @@ def index_authors(
             ),
             topics=_Rows(topics.shape, topics.read),
             word_count=len(dataset.vocabulary.words),
-            describable=dataset.readable,
+            describable=dataset.readable & dataset.public,
+            weighed_documents=dataset.corpus.source.whole_size,
             keep_rare_words=bool(info.settings["keep_documents"]),
         )
 

@@ -1,5 +1,6 @@
 """Batches of documents, cut from sparse matrices that stay on the training device."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,14 @@ from torch import Tensor
 
 from topicserve_core.arrays import Ints
 from topicserve_trainer.dataset import Dataset
+
+# Repeated rows come round this many times more, but add at most this share to a batch.
+_REPEATS, _MAX_REPEATED_SHARE = 3, 0.25
+
+
+def repeated_share(dataset: Dataset) -> float:
+    """How many repeated rows are added to a batch, as a share of its size."""
+    return min(_REPEATS * len(dataset.repeated) / len(dataset.training), _MAX_REPEATED_SHARE)
 
 
 class SparseRows:
@@ -125,17 +134,17 @@ class Batcher:
         )
 
     def training_rows(self, batch_size: int, labelled_share: float = 0.0) -> Iterator[Ints]:
-        """Endless batches, all full. Corrections come round far more often than the rest.
+        """Endless batches, all full. The dataset's repeated rows come round more often.
 
         So do labelled documents, where they are less than `labelled_share` of the corpus.
         """
-        training, corrections = self._dataset.training, self._dataset.corrections
+        training, repeated = self._dataset.training, self._dataset.repeated
         labelled = training[np.diff(self._dataset.labels.indptr)[training] > 0]
         lacking = max(round(batch_size * (labelled_share - len(labelled) / len(training))), 0)
         streams = [
             (self._shuffled(training), batch_size),
             (self._shuffled(labelled), min(len(labelled), lacking)),
-            (self._shuffled(corrections), min(len(corrections), batch_size // 4)),
+            (self._shuffled(repeated), math.ceil(batch_size * repeated_share(self._dataset))),
         ]
         while True:
             yield np.array([row for rows, count in streams for row in islice(rows, count)])

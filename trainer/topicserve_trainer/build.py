@@ -1,40 +1,44 @@
 """From documents and planned topics to a checked draft. Training and fine-tuning share this."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from topicserve_core.analysis.analyzer import Analyzer
 from topicserve_core.analysis.rules import TokenizerRules
 from topicserve_core.analysis.tokenizer import Tokenizer
 from topicserve_core.analysis.vocabulary import Features
-from topicserve_core.arrays import Floats, Ints
+from topicserve_core.arrays import Floats
 from topicserve_core.engine import Engine
 from topicserve_core.manifest import ModelInfo, Topic
 from topicserve_core.parallel import Mapper, on_all_cores
+from topicserve_core.scoring import TopicScorer
+from topicserve_core.spool import Spool
 from topicserve_core.store.copies import Folder
 from topicserve_core.store.segments import StoredDocument
 from topicserve_core.store.store import Draft
 from topicserve_trainer.analysed import AnalysedCorpus, analyse
-from topicserve_trainer.assess import assess, index_authors
+from topicserve_trainer.assess import index_authors, perplexity
 from topicserve_trainer.checkpoint import Checkpoint, save_checkpoint
+from topicserve_trainer.cross_validation import cross_validate, held_out_answers
 from topicserve_trainer.dataset import Dataset, build_dataset
+from topicserve_trainer.describe import describe_topics
 from topicserve_trainer.export import check_export, export_encoder
 from topicserve_trainer.fantom.backbones import BACKBONES
 from topicserve_trainer.fantom.ctm import add_sentences
-from topicserve_trainer.guidance import Hints, guide
-from topicserve_trainer.loop import fit
+from topicserve_trainer.guidance import Hints
+from topicserve_trainer.learner import Learner
 from topicserve_trainer.model import TopicModel
 from topicserve_trainer.progress import Progress, between
 from topicserve_trainer.resume import Resume
 from topicserve_trainer.s2vntm.model import S2vntm
+from topicserve_trainer.scores import calibrate_and_score
 from topicserve_trainer.sentences.cache import SentenceCache
 from topicserve_trainer.settings import Kind, TrainSettings
+from topicserve_trainer.validation import Validation
 
 _MODELS: dict[Kind, type[TopicModel]] = {"s2vntm": S2vntm}
 _LIBRARIES = ("topicserve", "torch", "onnx", "spacy", "numpy")
@@ -45,16 +49,10 @@ class Build:
     # Its new topics have neither ids nor names yet.
     draft: Draft
     warnings: list[str]
-    # The rows of the corpus's first window, and the exported encoder's output for them.
-    rows: Ints
-    window_logits: Floats
-
-    @cached_property
-    def logits(self) -> Floats:
-        """[documents, topics]. Zeros outside the window, which has all held out or corrected."""
-        logits = np.zeros((self.draft.info.document_count, len(self.draft.info.topics)), np.float32)
-        logits[self.rows] = self.window_logits
-        return logits
+    validation: Validation
+    # The corpus's first window, and the exported encoder's output for it.
+    dataset: Dataset
+    logits: Floats
 
 
 def build_draft(
@@ -92,16 +90,20 @@ def build_draft(
             term_settings,
             checkpoint,
             earlier=parent.corpus if parent else None,
+            private=not settings.keep_documents,
             mapper=mapper,
             progress=between(progress, 0.0, 0.2),
         )
         corpus.analyzer.save(bundle)
         if resume:
             resume.mark_analysed()
-    seed = settings.random_seed
-    needed = hints.staying[0].tolist() if hints.staying else ()
     dataset = build_dataset(
-        documents, topics, corpus, term_settings, needed=needed, random_seed=seed
+        documents,
+        topics,
+        corpus,
+        term_settings,
+        needed=hints.staying,
+        random_seed=settings.random_seed,
     )
     if sentences:
         embedding = between(progress, 0.2, 0.25)
@@ -109,35 +111,17 @@ def build_draft(
             embedding = sentences.resuming(resume, embedding)
         dataset = add_sentences(dataset, sentences, settings.preset, embedding)
 
-    def window(number: int) -> Dataset:
-        return guide(dataset.window(number), Hints(), by_keywords=by_keywords, random_seed=seed)[0]
-
     progress("Preparing the model", 0.25)
-    torch.manual_seed(seed)
-    by_keywords = settings.kind == "fantom"
-    dataset, guidance, warnings = guide(
-        dataset, hints.within(dataset.rows), by_keywords=by_keywords, random_seed=seed
-    )
-    model = model_class(dataset, settings)
-    model.warnings += warnings
-    warm = parent is not None and not hints.afresh
-    if parent and warm:
-        parent.load_into(model, dataset)
-        guidance.forget_lifted(model.encoder)
-    model.start(dataset, warm=warm)
-    if warm and guidance.members.any():
-        model.restart_topics(dataset, guidance.members)
-    history = fit(
-        model,
-        dataset,
-        guidance,
-        warm=warm,
-        device=device,
-        progress=between(progress, 0.3, 0.85),
-        # A fine-tune's few steps need only one sample of the corpus.
-        windows=None if warm else window,
-        resume=resume,
-    )
+    learner = Learner(model_class, settings, parent, hints.within(dataset.rows), device, resume)
+    learnt = cross_validate(learner, dataset, folder, between(progress, 0.3, 0.85))
+    model, validation, warnings = learnt.model, learnt.validation, learnt.model.warnings
+    if learnt.is_biased and not parent:
+        documents = Spool(map(_out_of_folds, documents), StoredDocument.size)
+        validation = validation[~validation.is_scored]
+        warnings.append(
+            "The labelled documents do not look like a random sample of the corpus, so they "
+            "neither score nor calibrate the model. For that, label 300 chosen at random."
+        )
 
     progress("Exporting and checking", 0.85)
     export_encoder(model.encoder, dataset, bundle)
@@ -154,23 +138,38 @@ def build_draft(
         term_count=len(dataset.vocabulary),
         settings=settings.model_dump(),
         libraries={name: version(name) for name in _LIBRARIES},
-        history=tuple(history),
+        history=tuple(learnt.history),
     )
     engine = Engine(info, Folder(bundle), sentence_encoder=sentences)
     check_export(engine, model.encoder, dataset)
 
     progress("Scoring", 0.9)
     logits = engine.encoder.topic_logits(Features.of(dataset.features))
+    validation += held_out_answers(dataset, logits, dataset.whole.is_held_out[dataset.rows])
+    info = calibrate_and_score(info, validation)
     with torch.no_grad():
-        info = assess(info, dataset, logits, model.word_log_probs().numpy())
-    author_count = index_authors(info, dataset, logits, engine.encoder, bundle)
-    info = info.model_copy(update={"author_count": author_count})
-    if not settings.keep_documents:
-        return Build(Draft(info, bundle), model.warnings, dataset.rows, logits)
-    save_checkpoint(model, dataset, checkpoint)
-    if sentences:
-        sentences.save([document.text for document in documents], checkpoint)
-    return Build(Draft(info, bundle, checkpoint, documents), model.warnings, dataset.rows, logits)
+        word_log_probs = model.word_log_probs().numpy()
+    scorer = TopicScorer.of(info)
+    unseen = learnt.first_fold or (dataset, logits[dataset.held_out], word_log_probs)
+    update = {
+        "scores": info.scores | perplexity(unseen[0], scorer(unseen[1])[0], unseen[2]),
+        "topics": tuple(
+            describe_topics(dataset, word_log_probs, scorer(logits[dataset.training])[0])
+        ),
+        "author_count": index_authors(info, dataset, logits, engine.encoder, bundle),
+    }
+    draft = Draft(info.model_copy(update=update), bundle)
+    if settings.keep_documents:
+        save_checkpoint(model, dataset, checkpoint)
+        validation.write(checkpoint)
+        if sentences:
+            sentences.save([document.text for document in documents], checkpoint)
+        draft = replace(draft, checkpoint=checkpoint, documents=documents)
+    return Build(draft, warnings, validation, dataset, logits)
+
+
+def _out_of_folds(document: StoredDocument) -> StoredDocument:
+    return document if document.fold is None else replace(document, fold=None)
 
 
 def _tokenizer(documents: Sequence[StoredDocument], settings: TrainSettings) -> Tokenizer:

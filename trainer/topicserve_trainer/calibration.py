@@ -1,4 +1,4 @@
-"""Fits what makes a model's scores match its accuracy, on labelled, held-out documents.
+"""Fits what makes a model's scores match its accuracy, on out-of-sample answers.
 
 logits: [documents, topics]; truth: [documents, labels]
 """
@@ -10,11 +10,11 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from topicserve_core.arrays import Floats, Mask
+from topicserve_core.intervals import MIN_SCORED
 from topicserve_core.manifest import ModelInfo, Topic
 from topicserve_core.scoring import TopicScorer
-from topicserve_trainer.metrics import is_right
+from topicserve_trainer.metrics import is_precise, is_right
 
-LEAST_LABELLED_DOCUMENTS = 30
 # The spread's power is near 1 on most corpora, and a few hundred documents say little about it.
 _POWER_PRIOR = 5.0
 # Slope, rivalry and offset under which a label applies if it has about a quarter of the weight.
@@ -26,8 +26,9 @@ _HALF_TRUST = 100
 
 def calibrate(info: ModelInfo, logits: Floats, truth: Mask) -> ModelInfo:
     """With too few documents, or but one label, it stays uncalibrated."""
-    enough = len(logits) >= LEAST_LABELLED_DOCUMENTS and truth.shape[1] > 1
-    info = info.model_copy(update={"calibrated": enough})
+    enough = len(logits) >= MIN_SCORED and truth.shape[1] > 1
+    accuracy = is_right(TopicScorer(info.topics)(logits)[1], truth).mean() if enough else 0.0
+    info = info.model_copy(update={"calibrated": enough and is_precise(accuracy, len(logits))})
     if not info.multi_label:
         temperature, power = _fit_temperature(info.topics, logits, truth) if enough else (1.0, 0.0)
         return info.model_copy(update={"temperature": temperature, "spread_power": power})

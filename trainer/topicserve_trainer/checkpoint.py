@@ -1,6 +1,6 @@
 """Saves a model's weights, and carries them into a model with other terms and topics."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -17,7 +17,6 @@ from topicserve_trainer.analysed import AnalysedCorpus
 from topicserve_trainer.dataset import Dataset
 from topicserve_trainer.model import Axes, Axis, TopicModel
 
-_WEIGHTS_FILE = "weights.safetensors"
 _NAMES_FILE = "names.json"
 
 
@@ -27,24 +26,44 @@ class _Names(Record):
 
 
 def save_checkpoint(model: TopicModel, dataset: Dataset, folder: Path) -> None:
-    """`folder` already has the analysed corpus."""
-    write_arrays(folder / _WEIGHTS_FILE, {k: v.numpy() for k, v in model.state_dict().items()})
-    names = _Names.model_construct(axes=_axis_names(dataset))
-    (folder / _NAMES_FILE).write_text(names.model_dump_json(), encoding="utf-8")
+    """Of the served model, or of a fold's. `folder` already has the analysed corpus."""
+    weights = {name: value.numpy() for name, value in model.state_dict().items()}
+    write_arrays(_weights_path(folder, dataset.fold), weights)
+    if dataset.fold is None:
+        names = _Names.model_construct(axes=_axis_names(dataset))
+        (folder / _NAMES_FILE).write_text(names.model_dump_json(), encoding="utf-8")
+
+
+def saved_folds(folder: Path) -> set[int]:
+    return {int(path.stem.removeprefix("fold-")) for path in folder.glob("fold-*.safetensors")}
+
+
+def _weights_path(folder: Path, fold: int | None) -> Path:
+    return folder / ("weights.safetensors" if fold is None else f"fold-{fold}.safetensors")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     names: _Names
-    weights: dict[str, Array]
+    # What each fold's model starts from, and under None the served one. Others start afresh.
+    weights: dict[int | None, Path]
     topics: Sequence[Topic]
     corpus: AnalysedCorpus
 
     @classmethod
-    def read(cls, folder: Path, topics: Sequence[Topic], analyzer: Analyzer) -> Self:
-        """`topics` and `analyzer` are those of the checkpoint's version."""
+    def read(
+        cls,
+        folder: Path,
+        topics: Sequence[Topic],
+        analyzer: Analyzer,
+        folds: Mapping[int, int | None],
+    ) -> Self:
+        """`topics` and `analyzer` are those of the checkpoint's version.
+
+        `folds` maps each new fold to the old fold whose model has learnt none of its labels.
+        """
         names = _Names.model_validate_json((folder / _NAMES_FILE).read_bytes())
-        weights = read_arrays(folder / _WEIGHTS_FILE)
+        weights = {new: _weights_path(folder, old) for new, old in [(None, None), *folds.items()]}
         return cls(names, weights, topics, AnalysedCorpus.read(folder, analyzer))
 
     def load_into(self, model: TopicModel, dataset: Dataset) -> None:
@@ -57,9 +76,9 @@ class Checkpoint:
         new["groups"] = _group_names(dataset.topics, staying)
         places = {axis: _shared_places(old[axis], new[axis]) for axis in new}
 
-        axes = _table_axes(model) | model.axes()
+        axes, weights = _table_axes(model) | model.axes(), read_arrays(self.weights[dataset.fold])
         for name, target in model.state_dict().items():
-            if (source := self.weights.get(name)) is None:
+            if (source := weights.get(name)) is None:
                 continue
             if name not in axes:
                 if source.shape == target.shape:

@@ -1,28 +1,32 @@
 """Applies corrections to stored documents, and repeats earlier fine-tunes' edits in a retrain."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 
-from topicserve_core.authors.names import author_id
 from topicserve_core.corpus import Document, clean_names
+from topicserve_core.corpus.document import text_digest
 from topicserve_core.editing import changed_label
-from topicserve_core.errors import InvalidInput, NotFound, quoted
+from topicserve_core.errors import InvalidInput, quoted
 from topicserve_core.manifest import NEW_TOPIC, Curation, Manifest, Topic
-from topicserve_core.spool import batches
+from topicserve_core.spool import Spool
 from topicserve_core.store.segments import StoredDocument
-from topicserve_trainer.split import choose_held_out, held_out_share, text_digest
+from topicserve_trainer.split import ENOUGH_SCORED, assign_folds, choose_held_out
+from topicserve_trainer.tombstones import Tombstones, is_light_edit, is_made_up
+
+# With labels on this share of its texts, a corpus's labels are no selection.
+_FULLY_LABELLED = 0.9
+# So many corrections at once weigh as any documents do. To force them all would cost accuracy.
+_MIN_BULK = 50
 
 
 def correct(
-    stored: Sequence[StoredDocument], given: Sequence[Document], *, hold_out: bool
+    stored: Sequence[StoredDocument], given: Sequence[Document]
 ) -> tuple[list[StoredDocument], list[int]]:
     """The documents with a fine-tune's put in, and the rows that those are in.
 
     One that has a stored document's id, or no id and its text, takes its place, and keeps its
     labels and authors where it gives none. Other copies of the text take its labels.
-    Without `hold_out`, all that give a label are trained on.
     """
     if not given:
         return list(stored), []
@@ -32,15 +36,14 @@ def correct(
         rows_of[text_digest(document.text)].append(row)
         rows_of[document.id].append(row)
     digests = [text_digest(document.text) for document in given]
-    held_out = [False] * len(given)
-    if hold_out:
-        matches = {h: rows_of[h] + rows_of[d.id] for h, d in zip(digests, given, strict=True)}
-        decided = {digest: stored[rows[0]].held_out for digest, rows in matches.items() if rows}
-        held_out = choose_held_out(given, held_out_share(len(given)), decided)
+    unlabelled = {h for h, d in zip(digests, given, strict=True) if not (d.labels or rows_of[h])}
+    held_out = choose_held_out(unlabelled & _unique(digests), len(given))
 
     fresh = set()
-    for index, (new, digest, held) in enumerate(zip(given, digests, held_out, strict=True)):
-        own = rows_of[new.id or digest]
+    for index, (new, digest) in enumerate(zip(given, digests, strict=True)):
+        # A made-up id, such as row-1, names a row of every file that has no ids.
+        new_id = "" if is_made_up(new.id) and rows_of[new.id] else new.id
+        own = rows_of[new_id or digest]
         # A corpus may repeat an id, as when it is two files that both count from 1.
         is_shared = len({text_digest(documents[row].text) for row in own}) > 1
         if is_shared and not (own := [row for row in own if row in rows_of[digest]]):
@@ -52,106 +55,106 @@ def correct(
         if not own:
             own = [len(documents)]
             rows_of[digest] += own
-            documents.append(StoredDocument(new.id or f"text-{digest.hex()}", new.text))
+            documents.append(StoredDocument(new_id or f"text-{digest.hex()}", new.text))
         for row in set(own) - set(rows_of[digest]):  # Its text is being replaced.
             rows_of[text_digest(documents[row].text)].remove(row)
             rows_of[digest].append(row)
-        if not (hold_out or new.labels):  # There is no label that it must be trained to get.
-            held = documents[rows_of[digest][0]].held_out
+        # A correction never changes a fold, or the mistakes would drain out of the scores.
+        first = documents[rows_of[digest][0]]
         for row in (rows := set(rows_of[digest])):
             old = documents[row]
             text, authors = (new.text, new.authors) if row in own else (old.text, ())
             labels, authors = new.labels or old.labels, authors or old.authors
-            documents[row] = StoredDocument(old.id, text, labels, authors, held, correction=True)
+            is_held_out = digest in held_out and not labels
+            pinned = old.pinned or (bool(new.labels) and len(given) < _MIN_BULK)
+            documents[row] = StoredDocument(
+                old.id, text, labels, authors, is_held_out, True, first.fold, first.arrival, pinned
+            )
         fresh |= rows
     return documents, sorted(fresh)
 
 
-def without_documents(stored: Sequence[StoredDocument], ids: Sequence[str]) -> list[StoredDocument]:
-    known, unwanted = {document.id for document in stored}, set(ids)
-    for index, document_id in enumerate(ids):
-        if document_id not in known:
-            raise NotFound(
-                f"No stored document has the id {quoted(document_id)}.",
-                field=f"remove_documents[{index}]",
-            )
-    return [document for document in stored if document.id not in unwanted]
-
-
-def marks_of_gone(named: Iterable[Document], after: Sequence[Document]) -> list[str]:
-    """What a version keeps of the `named` documents that were removed or given another text.
-
-    A mark is of the text. While another document has that text, it is of the id too.
-    """
-    if not (gone := {_copy_digest(d): text_digest(d.text) for d in named}):
-        return []
-    texts = set(gone.values())
-    copies = {_copy_digest(d): text for d in after if (text := text_digest(d.text)) in texts}
-    staying = set(copies.values())
-    return [(c if text in staying else text).hex() for c, text in gone.items() if c not in copies]
-
-
-def _copy_digest(document: Document) -> bytes:
-    return text_digest(f"{document.id} \0 {document.text}")
-
-
-def removal_mark(removed_id: str) -> str:
-    """What a version keeps of a removed author. Their id would not do: callers know whose it is."""
-    return text_digest(removed_id).hex()
-
-
 def amend(
-    documents: Iterable[StoredDocument],
-    label_changes: Mapping[str, str | None],
-    removed_authors: Collection[str],
-) -> list[StoredDocument]:
-    """With labels as they are now called, and without the authors whose marks are given."""
-    if not (removed := set(removed_authors)) and not label_changes:
-        return list(documents)
-    is_removed = cache(lambda author: removal_mark(author_id(author)) in removed)
-    amended = []
-    for document in documents:
-        if not label_changes.keys().isdisjoint(document.labels):
-            labels = (label_changes.get(label, label) or "" for label in document.labels)
-            document = replace(document, labels=clean_names(labels))
-        if removed and any(map(is_removed, document.authors)):
-            authors = tuple(author for author in document.authors if not is_removed(author))
-            document = replace(document, authors=authors)
-        amended.append(document)
-    return amended
+    document: StoredDocument, label_changes: Mapping[str, str | None], tombstones: Tombstones
+) -> StoredDocument:
+    """With its labels as they are now called, and without removed authors."""
+    if not label_changes.keys().isdisjoint(document.labels):
+        labels = clean_names(label_changes.get(label, label) or "" for label in document.labels)
+        document = replace(document, labels=labels)
+        if not labels:
+            document = replace(document, fold=None, arrival=None)
+    if any(map(tombstones.cover_author, document.authors)):
+        authors = (author for author in document.authors if not tombstones.cover_author(author))
+        document = replace(document, authors=tuple(authors))
+    return document
 
 
 def carry_documents(
-    corpus: Sequence[Document], earlier: Iterable[StoredDocument], curation: Curation
-) -> Iterator[StoredDocument]:
-    """A new corpus, as the fine-tunes of the live version would have left it.
+    corpus: Iterable[Document], earlier: Iterable[StoredDocument], curation: Curation
+) -> tuple[Sequence[StoredDocument], int]:
+    """A new corpus as the live version's fine-tunes would have left it, and how many they removed.
 
-    `earlier` are that version's documents. They are matched by text, since ids may be reused.
+    `earlier` are that version's documents.
     """
-    decided, corrections = {}, []
-    for document in earlier:
-        decided[digest := text_digest(document.text)] = document.held_out
-        if document.correction:
-            corrections.append((digest, document))
-    held_out = choose_held_out(corpus, held_out_share(len(corpus)), decided)
-    documents = (
-        # A row with no text, such as a sheet's totals, must not give the model a label.
-        StoredDocument(d.id, d.text, d.labels if d.text else (), d.authors, held)
-        for d, held in zip(corpus, held_out, strict=True)
-    )
-    dropped = {*map(bytes.fromhex, curation.removed_documents), *dict(corrections)}
-    copies = {}
-    for batch in batches(documents, Document.size, 1_000_000):
-        for document in amend(batch, curation.label_changes, curation.removed_authors):
-            if dropped and (digest := text_digest(document.text)) in dropped:
+    corrections = [document for document in earlier if document.correction]
+    corrected = {text_digest(document.text) for document in corrections}
+    by_id = {document.id: document for document in corrections}
+    tombstones, removed = Tombstones(curation), 0
+    # The corpus's copy of each corrected text, and the digests of the texts that it labels.
+    copies: dict[bytes, StoredDocument] = {}
+    digests: list[bytes] = []
+    labelled: set[bytes] = set()
+
+    def merged() -> Iterator[StoredDocument]:
+        nonlocal removed
+        for d in corpus:
+            # A row with no text, such as a sheet's totals, must not give the model a label.
+            document = StoredDocument(d.id, d.text, d.labels if d.text else (), d.authors)
+            document = amend(document, curation.label_changes, tombstones)
+            if (digest := text_digest(d.text)) in corrected:
                 copies[digest] = document
-            elif not (curation.removed_documents and _copy_digest(document) in dropped):
+            elif tombstones.cover(d):
+                removed += 1
+                continue
+            elif d.id in by_id and is_light_edit(d, by_id[d.id]):
+                copies.setdefault(text_digest(by_id[d.id].text), document)
+            else:
                 yield document
-    for digest, document in corrections:
-        # A correction that gave no labels or authors takes those that the corpus now has.
-        copy = copies.get(digest, document)
-        labels, authors = document.labels or copy.labels, document.authors or copy.authors
-        yield replace(document, labels=labels, authors=authors)
+            digests.append(digest)
+            labelled.update([digest] if document.labels else [])
+        for document in corrections:
+            # A correction that gave no labels or authors takes those that the corpus now has.
+            copy = copies.get(text_digest(document.text), document)
+            labels, authors = document.labels or copy.labels, document.authors or copy.authors
+            yield replace(document, text=copy.text, labels=labels, authors=authors, held_out=False)
+
+    documents = Spool(merged(), Document.size)
+    corrected = {text_digest(d.text) for d in documents[len(documents) - len(corrections) :]}
+    held_out = choose_held_out(_unique(digests) - labelled - corrected, len(documents))
+    # An export may have taken over the labels of fine-tunes, which were picked.
+    is_selection = len(labelled) < _FULLY_LABELLED * len(set(digests))
+    candidates = labelled - corrected if is_selection else labelled
+    folds = assign_folds(candidates)
+    in_use = set(folds.values())
+
+    def placed(document: StoredDocument) -> StoredDocument:
+        if (digest := text_digest(document.text)) in held_out:
+            return replace(document, held_out=True)
+        if digest in candidates:
+            fold, arrival = folds.get(digest), None
+        else:
+            keeps_fold = document.fold in in_use or len(folds) < ENOUGH_SCORED
+            fold, arrival = document.fold if keeps_fold else None, document.arrival
+        if (fold, arrival) == (document.fold, document.arrival):
+            return document
+        return replace(document, fold=fold, arrival=arrival)
+
+    return Spool(map(placed, documents), Document.size), removed
+
+
+def _unique(digests: Iterable[bytes]) -> set[bytes]:
+    """A text that was repeated matters, and is never held out."""
+    return {digest for digest, count in Counter(digests).items() if count == 1}
 
 
 def carry_topics(seeded: Sequence[Topic], live: Manifest) -> list[Topic]:

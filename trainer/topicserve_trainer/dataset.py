@@ -9,14 +9,14 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from topicserve_core.analysis.analyzer import Analyzer
-from topicserve_core.analysis.vocabulary import Features, Vocabulary
+from topicserve_core.analysis.vocabulary import UNKNOWN, Features, Vocabulary
 from topicserve_core.arrays import Ints, Mask
 from topicserve_core.manifest import Topic, labels_of
 from topicserve_core.sentences.reader import SentenceReader
 from topicserve_core.store.segments import StoredDocument
 from topicserve_trainer.analysed import AnalysedCorpus
 from topicserve_trainer.keywords import stem_words
-from topicserve_trainer.terms import TermSettings
+from topicserve_trainer.terms import TermSettings, min_public_frequency
 from topicserve_trainer.topic_words import choose_topic_words, readable_terms
 from topicserve_trainer.whole import WholeCorpus, indicator
 from topicserve_trainer.windows import Selection
@@ -25,6 +25,8 @@ from topicserve_trainer.windows import Selection
 _MULTI_LABEL_SHARE = 0.02
 # Character 4-grams help up to this many words. With twice as many, they only cost time.
 _FEW_WORDS = 5_000
+# A keyword in fewer training documents than this needs the held-out ones too.
+_RARE_KEYWORD = 10
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ class Dataset:
     training: Ints
     held_out: Ints
     corrections: Ints
+    pinned: Ints
+    # Training rows that come round more often than the rest.
+    repeated: Ints
+    # The fold that is left out of `training`, and is in `held_out`.
+    fold: int | None
 
     analyzer: Analyzer
     corpus: AnalysedCorpus
@@ -51,6 +58,8 @@ class Dataset:
     term_rows: csr_array
     shared_rows: list[str]
     readable: Mask
+    # The terms that a reply may show: keywords, and those that enough documents hold.
+    public: Mask
     # Each keyword and banned word of the topics, to the term ids of its forms that occur.
     keyword_terms: dict[str, list[int]]
 
@@ -72,18 +81,21 @@ class Dataset:
     @property
     def training_size(self) -> int:
         """The number of training documents in all windows."""
-        return int(self.whole.is_training.sum())
+        return int((self.whole.is_training & (self.whole.folds != self.fold)).sum())
 
     @property
     def multi_label(self) -> bool:
         sizes = np.diff(self.labels.indptr)
         return bool((sizes > 1).sum() > _MULTI_LABEL_SHARE * (sizes > 0).sum())
 
+    def without_fold(self, fold: int) -> Self:
+        return replace(self, **_window(self.whole, self.rows, fold))
+
     def window(self, number: int) -> Self:
         rows = self.whole.windows[number]
         return replace(
             self,
-            **_window(self.whole, rows),
+            **_window(self.whole, rows, self.fold),
             features=self.read_features(rows),
             counts=self.whole.terms.counts(rows)[:, self.topic_words],
         )
@@ -128,9 +140,16 @@ def build_dataset(
     vocabulary, language = corpus.analyzer.vocabulary, corpus.analyzer.tokenizer.rules.language
     whole = WholeCorpus(documents, corpus.terms, labels_of(topics), needed, random_seed)
     rows = whole.windows[0]
-    counts, is_training = whole.terms.counts(rows), whole.is_training[rows]
-    readable = readable_terms(vocabulary, language)
+    counts, readable = whole.terms.counts(rows), readable_terms(vocabulary, language)
     keyword_terms = corpus.keyword_terms(corpus.source.keywords)
+    for terms in keyword_terms.values():
+        holders = rows[counts[:, terms].nonzero()[0]]
+        if whole.is_training[holders].sum() < _RARE_KEYWORD:
+            whole.is_training[holders] = True
+    is_training = whole.is_training[rows]
+    public = whole.terms.frequencies() >= min_public_frequency(len(documents))
+    typed = (vocabulary.find(corpus.analyzer.tokenizer.words(keyword)) for keyword in keyword_terms)
+    public[[term for term in typed if term != UNKNOWN]] = True
     trained_terms = counts.indices[is_training.repeat(np.diff(counts.indptr))]
     topic_words = choose_topic_words(
         vocabulary,
@@ -142,7 +161,7 @@ def build_dataset(
     )
     shared_rows, term_rows = _share_rows(vocabulary, language, settings)
     return Dataset(
-        **_window(whole, rows),
+        **_window(whole, rows, None),
         whole=whole,
         topics=tuple(topics),
         analyzer=corpus.analyzer,
@@ -151,6 +170,7 @@ def build_dataset(
         term_rows=term_rows,
         shared_rows=shared_rows,
         readable=readable,
+        public=public,
         keyword_terms=keyword_terms,
         topic_words=topic_words,
         counts=counts[:, topic_words],
@@ -158,14 +178,17 @@ def build_dataset(
     )
 
 
-def _window(whole: WholeCorpus, rows: Ints) -> dict[str, Any]:
-    is_training = whole.is_training[rows]
+def _window(whole: WholeCorpus, rows: Ints, fold: int | None) -> dict[str, Any]:
+    is_training = whole.is_training[rows] & (whole.folds[rows] != fold)
     return {
+        "fold": fold,
         "rows": rows,
         "documents": Selection(whole.documents, rows),
         "training": np.flatnonzero(is_training),
         "held_out": np.flatnonzero(whole.terms.usable[rows] & ~is_training),
         "corrections": np.flatnonzero(is_training & whole.is_correction[rows]),
+        "pinned": np.flatnonzero(is_training & whole.is_pinned[rows]),
+        "repeated": np.empty(0, int),
         "labels": whole.labels[rows],
         "authors": whole.authors[rows],
     }
@@ -190,7 +213,8 @@ def _share_rows(
 
     if settings.stem_weight:
         share([[stem] for stem in stem_words(words, language)], settings.stem_weight)
-    # It fades gradually, so that a fine-tune that adds words never loses these rows all at once.
-    if weight := settings.gram_weight * float(np.clip(2 - len(words) / _FEW_WORDS, 0, 1)):
+    # It fades by steps, so that a few new words neither lose these rows nor change every one.
+    size = round(len(words), -2)
+    if weight := settings.gram_weight * float(np.clip(2 - size / _FEW_WORDS, 0, 1)):
         share([[" " + f"<{w}>"[i : i + 4] for i in range(len(w) - 1)] for w in words], weight)
     return names, sparse.hstack(blocks, format="csr")

@@ -1,6 +1,7 @@
 """Gives trained topics their words and names."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Sequence, Set
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -37,7 +38,8 @@ def describe_topics(dataset: Dataset, word_log_probs: Floats, weights: Floats) -
     for number, topic in enumerate(dataset.topics):
         banned = [term for word in topic.banned_keywords for term in dataset.keyword_terms[word]]
         order = np.argsort(-relevance[number], kind="stable")
-        order = order[~np.isin(dataset.topic_words[order], banned)][:_KEPT_WORDS]
+        shown = dataset.public[dataset.topic_words] & ~np.isin(dataset.topic_words, banned)
+        order = order[shown[order]][:_KEPT_WORDS]
         scores = relevance[number, order] + _COHESION_WEIGHT * _cohesion(holders[order])
         order = order[np.argsort(-scores, kind="stable")]
         found = {
@@ -64,20 +66,30 @@ def _cohesion(holders: csr_array) -> Floats:
 
 def name_topics(topics: Sequence[Topic]) -> list[Topic]:
     """A label's only topic is named after it, and others after their words. Names are unique."""
-    taken = {topic.name for topic in topics if topic.id}
+    taken = {topic.name for topic in topics if topic.id and topic.name}
     labels = [topic.label for topic in topics]
     named = []
     for topic in topics:
-        if not topic.id:
+        if not (topic.id and topic.name):
             base = ", ".join(_distinct([word for word, _ in topic.words])[:_NAMING_WORDS])
             if topic.label is not None:
                 base = topic.label if labels.count(topic.label) == 1 else f"{topic.label}: {base}"
-            base = topic.name or base
+            base = topic.name or base or "Topic"
             candidates = (base, *(f"{base} ({n})" for n in range(2, len(topics) + 2)))
             taken.add(name := next(name for name in candidates if name not in taken))
             topic = topic.model_copy(update={"name": name})
         named.append(topic)
     return named
+
+
+def without_erased_names(topics: Sequence[Topic], erased: Set[str]) -> list[Topic]:
+    """A topic that was named after an erased term loses its name, to be named again."""
+
+    def is_affected(topic: Topic) -> bool:
+        words = re.sub(r" \(\d+\)$", "", topic.name.removeprefix(f"{topic.label}: "))
+        return topic.name != topic.label and not erased.isdisjoint(words.split(", "))
+
+    return [t.model_copy(update={"name": ""}) if is_affected(t) else t for t in topics]
 
 
 def _distinct(words: list[str]) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from topicserve_core.corpus import Document
+from topicserve_core.corpus.document import text_digest
 from topicserve_core.engine import Engine
 from topicserve_core.errors import NotReady, did_you_mean, near_matches, quoted
 from topicserve_core.manifest import Manifest
@@ -15,7 +16,6 @@ from topicserve_trainer.author_ranking import AuthorRanking, measure_author_rank
 from topicserve_trainer.coherence import TOP_WORDS, Coherence, Reference
 from topicserve_trainer.predictions import LabelQuality, judge, predict
 from topicserve_trainer.progress import Progress, silent
-from topicserve_trainer.split import text_digest
 
 _LISTED = 10
 # Any two real files share a few texts, which is not worth a warning.

@@ -12,7 +12,7 @@ from topicserve_core.runtime import DeviceChoice
 from topicserve_core.store.store import Store
 from topicserve_trainer.device import choose_training_device
 from topicserve_trainer.progress import Progress, between, silent
-from topicserve_trainer.revision import Revision
+from topicserve_trainer.revision import REMOVALS, Revision
 from topicserve_trainer.scratch import scratch_folder
 
 
@@ -33,19 +33,42 @@ def fine_tune(
     last called just before publishing, so raising from it cancels cleanly.
     """
     base = store.manifest(model)
-    live = store.aliases(base.model).live
-    manifest = _published_by(job_id, store, base.model)
-    if manifest is None:
-        check_edits(base, edits, documents)
+    name, live = base.model, store.aliases(base.model).live
+    removals = Edits(**{kind: getattr(edits, kind) for kind in REMOVALS})
+    must_remove = bool(removals.kinds()) and not candidate_only
+
+    def publish(
+        base: Manifest, edits: Edits, documents: Sequence[Document], is_job: bool
+    ) -> Manifest:
+        report = progress if is_job else silent
         with scratch_folder() as folder:
-            revision = Revision(store, base, edits, documents, choose_training_device(device))
-            draft = revision.draft(folder, between(progress, 0.0, 0.95))
-            progress("Publishing", 0.95)
-            lineage = {"parent_version": base.version, "job_id": job_id}
-            info = draft.info.model_copy(update=lineage)
-            manifest = store.publish(base.model, replace(draft, info=info))
+            chosen = choose_training_device(
+                device, reads_sentences=base.input_kind == "word_pieces"
+            )
+            revision = Revision(store, base, edits, documents, chosen)
+            draft = revision.draft(folder, between(report, 0.0, 0.95))
+            report("Publishing", 0.95)
+            parent = base.version
+            if must_remove and draft.info.assessment and draft.info.assessment.reason:
+                removed = remove_from_live()
+                parent = removed.version if removed.parent_version == parent else parent
+            lineage = {"parent_version": parent, "job_id": job_id if is_job else None}
+            return store.publish(name, replace(draft, info=draft.info.model_copy(update=lineage)))
+
+    def remove_from_live() -> Manifest:
+        """A removal is never held back, so it goes live alone if the rest cannot."""
+        while True:
+            current = store.manifest(name)
+            removed = publish(current, removals, (), is_job=False)
+            if store.release(removed, promote=True, replacing=current.version):
+                return removed
+
+    recovered = _published_by(job_id, store, name)
+    if not recovered:
+        check_edits(base, edits, documents)
     elif "@" not in model:
-        live = manifest.parent_version
+        live = recovered.parent_version
+    manifest = recovered or publish(base, edits, documents, is_job=True)
 
     assessment = manifest.assessment or Assessment()
     reason = "The request asked for a candidate only." if candidate_only else assessment.reason
@@ -53,6 +76,10 @@ def fine_tune(
         reason = ""
     elif not reason:
         reason = "Another version went live while the job ran."
+        if must_remove and not recovered:
+            remove_from_live()
+    if must_remove and not is_live and not recovered:
+        reason += " The removals went live on their own."
     outcome = {
         "version": manifest.version,
         "base_version": manifest.parent_version,

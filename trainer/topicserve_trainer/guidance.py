@@ -24,7 +24,7 @@ from topicserve_trainer.whole import indicator
 _BATCH_SIZE = 64
 _MARGIN = 4.0
 _STAYING_BATCH_SIZE = 256
-_STAYING_WEIGHT = 4.0
+_STAYING_WEIGHT = 8.0
 # A keyword must decide a text in which it has this value, which is that of a telling word.
 _KEYWORD_VALUE = 0.5
 # An added topic claims the documents that hold its keywords until it has this many of its own.
@@ -38,22 +38,26 @@ class Hints:
     fresh: Sequence[int] = ()
     # The documents of topics that were merged, and the topic that they now share.
     merged: Mapping[int, int] = field(default_factory=dict)
-    # Documents that should keep their weights, and those weights [documents, topics].
-    staying: tuple[Ints, Floats] | None = None
+    # Documents that should keep their topic weights.
+    staying: Sequence[int] = ()
     # Keywords and bans that were lifted, so that what they taught must be forgotten.
     lifted: Sequence[str] = ()
     # Keep the parent's analysis, and none of its weights.
     afresh: bool = False
+    # So little changed that the parent's weights are patched, and not trained.
+    is_small: bool = False
+    # The fresh documents whose labels the parent has not learnt.
+    taught: Sequence[int] = ()
 
     def within(self, rows: Ints) -> "Hints":
         """For a window that has these rows of the corpus."""
         place = {row: index for index, row in enumerate(rows.tolist())}
-        staying = self.staying
         return replace(
             self,
             fresh=[place[row] for row in self.fresh],
+            taught=[place[row] for row in self.taught],
             merged={place[row]: topic for row, topic in self.merged.items() if row in place},
-            staying=staying and (np.array([place[row] for row in staying[0]]), staying[1]),
+            staying=[place[row] for row in self.staying],
         )
 
 
@@ -72,7 +76,7 @@ class _Examples:
 
 
 class _Staying(_Examples):
-    """Each input must keep its weights."""
+    """Each input must keep its weights. Until `Guidance.remember`, only merged ones have any."""
 
     def loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
         return _STAYING_WEIGHT * torch.nn.functional.cross_entropy(logits, wanted)
@@ -85,14 +89,18 @@ class Guidance:
         # [documents, topics]: the documents of each topic that is new or has taken in another.
         self.members = members
         self._groups = [group for group in groups if len(group.topics)]
-        self._lifted_rows = torch.as_tensor(lifted_rows, dtype=torch.int64)
+        self.lifted_rows = torch.as_tensor(lifted_rows, dtype=torch.int64)
         self.random = np.random.default_rng(random_seed)
 
     @torch.no_grad()
-    def forget_lifted(self, encoder: TermEncoder) -> None:
-        for table in encoder.term_tables():
-            table.weight[self._lifted_rows] = 0
-            table.squared_gradients[self._lifted_rows] = 0
+    def remember(self, encoder: TermEncoder, is_new: Mask) -> None:
+        """Take the weights to keep from the parent's encoder, over the topics that are not new."""
+        for group in self._groups:
+            if isinstance(group, _Staying):
+                logits = encoder.eval()(SparseRows(group.inputs, torch.device("cpu")))
+                weights = logits.masked_fill(torch.as_tensor(is_new), -torch.inf).softmax(dim=1)
+                unmerged = ~group.topics.any(axis=1)
+                group.topics[unmerged] = weights.numpy()[unmerged]
 
     def losses(self, encoder: TermEncoder, device: torch.device) -> list[Tensor]:
         """One for each group of examples, on a sample of it."""
@@ -129,7 +137,9 @@ def guide(
     if any(t.keywords or t.banned_keywords for t in dataset.topics) and (
         by_keywords or (edited and is_labelled.mean() > 0.5)
     ):
-        terms, found = match_keywords(dataset.topics, dataset.keyword_terms, dataset.analyzer)
+        terms, found = match_keywords(
+            dataset.topics, dataset.keyword_terms, dataset.analyzer, dataset.public
+        )
         warnings = found if by_keywords else []
         keywords = [np.array(own.forms, int) for own in terms]
         banned = [np.array(own.banned, int) for own in terms]
@@ -143,22 +153,23 @@ def guide(
     # A document that already has the label needs no example, and would only tilt the rest.
     rows: Ints = np.flatnonzero(is_training & (claimed & ~allowed).any(axis=1))
     groups.append(_Examples(inputs(rows), claimed[rows]))
-    rows = np.intersect1d(np.array(hints.fresh, int), corrected)
+    is_new = np.array([topic.id == NEW_TOPIC for topic in dataset.topics])
+    taught = np.intersect1d(np.array(hints.fresh, int), corrected)
+    # A new label starts from nothing, and its few documents would be lost among the rest.
+    rows = taught[(allowed[taught] & is_new).any(axis=1)]
     groups.append(_Examples(inputs(rows), allowed[rows]))
 
     lifted = [t for terms in dataset.corpus.keyword_terms(hints.lifted).values() for t in terms]
     is_free = is_training & ~is_claimed & ~_holding(dataset, np.array(lifted, int))
     is_free[np.array(hints.fresh, int)] = False
     if hints.staying:
-        rows, weights = hints.staying
-        kept = is_free[rows]
-        groups.append(_Staying(inputs(rows[kept]), weights[kept], _STAYING_BATCH_SIZE))
+        rows = np.intersect1d(hints.staying, np.flatnonzero(is_free))
+        groups.append(_Staying(inputs(rows), merged[rows].astype(np.float32), _STAYING_BATCH_SIZE))
     elif by_keywords and (others := _not_carved_out(dataset)) is not None:
         rows = np.flatnonzero(is_free & ~is_labelled)
         groups.append(_Examples(inputs(rows), np.tile(others, (len(rows), 1)), _STAYING_BATCH_SIZE))
 
     moved = np.where(is_claimed[:, None], claimed, merged)
-    is_new = np.array([topic.id == NEW_TOPIC for topic in dataset.topics])
     members = (((allowed | claimed) & is_new) | merged) & is_training[:, None]
     guidance = Guidance(groups, members, dataset.term_rows[lifted].indices, random_seed)
     return _relabelled(dataset, allowed, moved), guidance, warnings
@@ -176,12 +187,11 @@ def _not_carved_out(dataset: Dataset) -> Mask | None:
 
 def _relabelled(dataset: Dataset, allowed: Mask, moved: Mask) -> Dataset:
     rows = np.flatnonzero(moved.any(axis=1) & ~(moved & allowed).any(axis=1))
-    if not len(rows):
+    if not len(rows := np.intersect1d(rows, dataset.training)):
         return dataset
     names = [document.labels for document in dataset.documents]
     for row, topic in zip(rows.tolist(), moved[rows].argmax(axis=1).tolist(), strict=True):
-        # A held-out document is only ever scored against a label that the user gave it.
-        label = None if dataset.documents[row].held_out else dataset.topics[topic].label
+        label = dataset.topics[topic].label
         names[row] = (label,) if label else ()
     return replace(dataset, labels=indicator(names, labels_of(dataset.topics)))
 

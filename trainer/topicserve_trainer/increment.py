@@ -15,7 +15,7 @@ from topicserve_core.arrays import Array, Ints
 from topicserve_core.parallel import in_this_thread
 from topicserve_core.store.segments import StoredDocument
 from topicserve_trainer.progress import silent
-from topicserve_trainer.term_file import TermFile, count_terms
+from topicserve_trainer.term_file import TermFile, count_terms, stable_ids
 from topicserve_trainer.tokenized import TokenizedCorpus, tokenize
 from topicserve_trainer.windows import Selection
 
@@ -31,9 +31,9 @@ class Increment:
         self._documents, self._terms, self._tokenizer = documents, terms, analyzer.tokenizer
         self._chunks: dict[str, str] = {}
         old, size = analyzer.vocabulary, len(terms.usable)
-        self._old_word_count = len(old.words)
+        self._old = old
 
-        is_taught = np.array([d.correction and not d.held_out for d in documents])
+        is_taught = np.array([d.correction for d in documents])
         is_taught[:size] &= np.diff(terms.unknown_offsets) > 0
         taught = self._tokenized(np.flatnonzero(is_taught))
         self.words = sorted(taught.corrected_words - old.word_ids.keys())
@@ -58,14 +58,11 @@ class Increment:
         weights = np.full(len(self.words), old.weighting.unknown_weight)
         return Vocabulary(
             [*old.words, *self.words],
-            phrase_key(self._renumbered(firsts), lasts),
-            np.insert(old.term_weights, self._old_word_count, weights),
+            # Phrases come after the words, and so make room for the new ones.
+            phrase_key(firsts + (firsts >= len(old.words)) * len(self.words), lasts),
+            np.insert(old.term_weights, len(old.words), weights),
             old.weighting,
         )
-
-    def _renumbered(self, term_ids: Ints) -> Ints:
-        """Phrases come after the words, and so make room for the new ones."""
-        return np.where(term_ids < self._old_word_count, term_ids, term_ids + len(self.words))
 
     def _spliced(self, changed: TermFile) -> Iterator[dict[str, Array]]:
         size, done = len(self._terms.usable), 0
@@ -73,6 +70,6 @@ class Increment:
         for number, row in enumerate([*replaced, size]):
             for start in range(done, row, _ROWS_AT_ONCE):
                 kept = self._terms.part(start, min(start + _ROWS_AT_ONCE, row))
-                yield kept | {"term_ids": self._renumbered(kept["term_ids"])}
+                yield kept | {"term_ids": stable_ids(kept["term_ids"], self._old)}
             yield changed.part(number, number + 1 if row < size else len(self._rows))
             done = row + 1

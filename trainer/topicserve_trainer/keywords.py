@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import compress, islice, product
 
 import Stemmer
 
 from topicserve_core.analysis.analyzer import Analyzer
+from topicserve_core.arrays import Mask
 from topicserve_core.errors import InvalidInput, did_you_mean, near_matches, quoted
 from topicserve_core.manifest import Topic
 
@@ -67,11 +68,11 @@ class TopicTerms:
 
 
 def match_keywords(
-    topics: Sequence[Topic], terms: Mapping[str, Sequence[int]], analyzer: Analyzer
+    topics: Sequence[Topic], terms: Mapping[str, Sequence[int]], analyzer: Analyzer, public: Mask
 ) -> tuple[list[TopicTerms], list[str]]:
     """Each topic's terms, and a warning for each keyword that no training document holds.
 
-    `terms` is Dataset.keyword_terms. A new topic none of whose keywords occurs is an error.
+    `terms` and `public` are the dataset's. A new topic none of whose keywords occurs is an error.
     """
     vocabulary = analyzer.vocabulary
 
@@ -80,9 +81,8 @@ def match_keywords(
 
     def hint(keyword: str) -> str:
         is_phrase = len(analyzer.tokenizer.words(keyword)) > 1
-        return did_you_mean(
-            near_matches(keyword, vocabulary.terms if is_phrase else vocabulary.words)
-        )
+        known = compress(vocabulary.terms if is_phrase else vocabulary.words, public)
+        return did_you_mean(near_matches(keyword, list(known)))
 
     # A form that one topic spells out is not another's: "windows" can differ from "window".
     spelt_out = {as_term(keyword) for topic in topics for keyword in topic.keywords}

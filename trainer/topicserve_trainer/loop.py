@@ -50,19 +50,23 @@ def fit(
     progress: Progress,
     windows: Windows | None = None,
     resume: Resume | None = None,
+    steps: int | None = None,
 ) -> list[dict[str, float]]:
     """Train, and leave the best weights on the CPU. Returns the losses at each validation.
 
     On the CPU, a training that `resume`s ends with exactly the weights of one that never stopped.
     """
     schedule = _schedule(model, dataset, warm)
+    if steps:
+        schedule = replace(schedule, steps=steps, patience=None)
     model.to(device)
     feed = Feed(model, dataset, windows, schedule, device)
     held_out = feed.batcher.batch(dataset.held_out[:_VALIDATED_DOCUMENTS])
     patience = schedule.patience if len(held_out.rows) >= _LEAST_FOR_STOPPING else None
     rates = [_rate_schedule(optimizer, schedule) for optimizer in _optimizers(model, schedule)]
     course, batches, stage = _Course(), feed.batches(), "Training"
-    if resume and (saved := resume.load(device)):
+    file = "state.pt" if dataset.fold is None else f"fold-{dataset.fold}.pt"
+    if resume and (saved := resume.load(device, file)):
         restore(saved["model"], model, rates, device)
         guidance.random.bit_generator.state = saved["guidance"]
         course = _Course(**saved["course"])
@@ -85,7 +89,7 @@ def fit(
                 "course": vars(course),
                 "dropout": feed.dropout_state(),
             }
-            resume.save(state)
+            resume.save(state, file)
     if course.since_best and course.best_state:
         model.load_state_dict(course.best_state)
     model.zero_grad()

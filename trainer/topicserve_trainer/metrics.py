@@ -3,8 +3,10 @@
 import numpy as np
 
 from topicserve_core.arrays import Floats, Ints, Mask
+from topicserve_core.intervals import wilson_interval
 
 _CALIBRATION_BINS = 15
+_MAX_STANDARD_ERROR = 0.03
 
 
 def is_right(scores: Floats, truth: Mask) -> Mask:
@@ -25,12 +27,10 @@ def calibration_error(confidence: Floats, right: Mask) -> float:
     return float(np.abs(np.bincount(bins, right - confidence)).sum() / len(right))
 
 
-def label_scores(scores: Floats, truth: Mask) -> dict[str, float]:
-    right = is_right(scores, truth)
-    return {
-        "accuracy": float(right.mean()),
-        "calibration_error": calibration_error(scores.max(axis=1), right),
-    }
+def is_precise(accuracy: float, count: int) -> bool:
+    """Whether so many documents pin an accuracy down well enough to calibrate confidence by."""
+    low, high = wilson_interval(accuracy, max(count, 1))
+    return high - low <= 2 * 1.96 * _MAX_STANDARD_ERROR
 
 
 def top_k_accuracy(scores: Floats, truth: Mask, k: int) -> float:

@@ -59,6 +59,12 @@ class TopicModel(nn.Module, ABC):
     def start(self, dataset: Dataset, *, warm: bool) -> None:
         """Set the starting point. If `warm`, the parent version's weights are already loaded."""
 
+    def forget(self, rows: Tensor) -> None:
+        """Unlearn these rows of the term tables, before a warm start."""
+        for table in self.encoder.term_tables():
+            table.weight.data[rows] = 0
+            table.squared_gradients[rows] = 0
+
     def restart_topics(self, dataset: Dataset, members: Mask) -> None:
         """After a warm start: describe each topic that has `members` by them alone.
 

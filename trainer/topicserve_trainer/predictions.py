@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from topicserve_core.analysis.vocabulary import Features
 from topicserve_core.arrays import Floats, Ints, Mask
 from topicserve_core.corpus import Document
-from topicserve_core.engine import Engine, Options
+from topicserve_core.engine import Engine, Options, Scores
+from topicserve_core.intervals import wilson_interval
 from topicserve_core.record import Record
 from topicserve_trainer import metrics
-
-_BATCH_SIZE = 256
+from topicserve_trainer.validation import engine_logits
 
 
 class Predictions(NamedTuple):
@@ -30,6 +31,8 @@ class LabelQuality(Record):
     """None where a measure does not apply. docs/evaluation.md defines each."""
 
     accuracy: float | None = None
+    accuracy_low: float | None = None
+    accuracy_high: float | None = None
     macro_f1: float | None = None
     micro_f1: float | None = None
     auc: float | None = None
@@ -44,25 +47,25 @@ class LabelQuality(Record):
 
 def predict(engine: Engine, texts: Sequence[str], min_confidence: float = 0.0) -> Predictions:
     """The answers that a caller would get."""
+    return predict_from_logits(engine, *engine_logits(engine, texts), min_confidence)
+
+
+def predict_from_logits(
+    engine: Engine, logits: Floats, readable: Mask, min_confidence: float = 0.0
+) -> Predictions:
     labels = engine.info.labels
-    columns = {label: column for column, label in enumerate(labels)}
-    # By identity, since the topics of a draft have no ids yet.
-    positions = {id(topic): position for position, topic in enumerate(engine.info.topics)}
-    scores = np.full((len(texts), len(labels)), -np.inf)
-    selected = np.zeros(scores.shape, bool)
-    topics, abstained = np.full(len(texts), -1), np.zeros(len(texts), bool)
-    for start in range(0, len(texts), _BATCH_SIZE):
-        results = engine.infer(texts[start : start + _BATCH_SIZE], Options(None, min_confidence))
-        for row, result in enumerate(results, start):
-            abstained[row] = result.label is None
-            if result.topics:
-                topics[row] = positions[id(result.topics[0][0])]
-                for label, score in result.labels:
-                    scores[row, columns[label]] = score
-    if labels:
-        read = topics != -1
-        selected[read] = engine.scorer.selected(scores[read])
-    return Predictions(labels, scores, selected, topics, abstained)
+    weights, scores = engine.scorer(logits)
+    no_terms = Features(np.empty(0), np.empty(0, int), np.zeros(len(logits) + 1, int))
+    scored = Scores(no_terms, logits, weights, scores, readable.astype(float), 0.0)
+    results = engine.results(scored, Options(1, min_confidence))
+    selected = engine.scorer.selected(scores) if labels else scores > 0
+    return Predictions(
+        labels,
+        np.where(readable[:, None], scores, -np.inf),
+        selected & readable[:, None],
+        np.where(readable, weights.argmax(axis=1), -1),
+        np.array([result.label is None for result in results], bool),
+    )
 
 
 def judge(predictions: Predictions, documents: Sequence[Document]) -> LabelQuality:
@@ -90,8 +93,11 @@ def judge(predictions: Predictions, documents: Sequence[Document]) -> LabelQuali
     right = metrics.is_right(scores, truth) & (best > -np.inf)
     answered = right[~predictions.abstained[rows]]
     macro_f1, micro_f1 = metrics.f1_scores(np.pad(predictions.selected[rows], padding), truth)
+    low, high = wilson_interval(right.mean(), len(right))
     return LabelQuality(
         accuracy=right.mean(),
+        accuracy_low=low,
+        accuracy_high=high,
         macro_f1=macro_f1,
         micro_f1=micro_f1,
         auc=metrics.macro_auc(scores, truth),

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import torch
-from scipy.special import softmax
 
 from topicserve_core.analysis.vocabulary import UNKNOWN
-from topicserve_core.arrays import Floats, Ints
+from topicserve_core.arrays import Ints
+from topicserve_core.authors.names import author_id
 from topicserve_core.corpus import Document, clean_names
+from topicserve_core.corpus.document import text_digest
 from topicserve_core.editing import EditedTopics, current_label, edit_topics, then
 from topicserve_core.edits import Edits
 from topicserve_core.engine import Engine
@@ -20,31 +22,28 @@ from topicserve_core.scoring import TopicScorer
 from topicserve_core.store.segments import StoredDocument
 from topicserve_core.store.store import Draft, Store
 from topicserve_trainer.build import Build, build_draft
-from topicserve_trainer.checkpoint import Checkpoint
-from topicserve_trainer.comparison import Answers, compare
-from topicserve_trainer.curation import (
-    amend,
-    correct,
-    keyword_document,
-    marks_of_gone,
-    removal_mark,
-    without_documents,
-)
-from topicserve_trainer.describe import name_topics
-from topicserve_trainer.first_answers import FirstAnswers, are_picked_mistakes
+from topicserve_trainer.checkpoint import Checkpoint, saved_folds
+from topicserve_trainer.comparison import compare
+from topicserve_trainer.curation import amend, correct, keyword_document
+from topicserve_trainer.describe import name_topics, without_erased_names
 from topicserve_trainer.guidance import Hints
 from topicserve_trainer.keywords import stem_words
 from topicserve_trainer.progress import Progress
+from topicserve_trainer.sample import extend_sample
 from topicserve_trainer.sentences.cache import SentenceCache
 from topicserve_trainer.settings import TrainSettings
-from topicserve_trainer.whole import indicator
+from topicserve_trainer.tombstones import Tombstones, with_removed_authors, with_removed_documents
+from topicserve_trainer.validation import Validation, engine_logits
 
-# A smaller request is all trained on, so that each of its documents gets its label.
-_LEAST_TO_HOLD_OUT = 50
 # This many documents, of several labels, are meant to move others too.
 _LEAST_TO_TEACH = 30
+# Fewer corrections than this are patched in, until so many patches are waiting to be trained on.
+_MIN_TRAINED, _MAX_PATCHED = 10, 50
+# Adding or removing this share of the documents, with no labels, leaves the weights alone.
+_SMALL_SHARE = 0.01
 _MOST_STAYING = 8_000
-_SCORED_AT_ONCE = 4_096
+_LISTED_IDS = 100
+REMOVALS = {"remove_documents", "remove_authors"}
 
 
 class Revision:
@@ -56,59 +55,83 @@ class Revision:
         given: Sequence[Document],
         device: torch.device,
     ) -> None:
-        self.base = base
+        self.base, self.edits, self.given = base, edits, given
         self.device = device
         self.settings = TrainSettings(**base.settings)
         self.lifted = [keyword for _, keywords in edits.remove_keywords for keyword in keywords]
-        self.only_renames = not given and edits.kinds() == {"rename_topics"}
         self.edited: EditedTopics = edit_topics(base, edits, given)
         self.bundle, self.checkpoint = store.bundle(base), store.checkpoint(base)
+        assert self.checkpoint  # check_edits refuses a version without one.
         self.sentences = None
-        if self.checkpoint and base.input_kind == "word_pieces":
+        if base.input_kind == "word_pieces":
             self.sentences = SentenceCache(self.bundle.path, device).recall(self.checkpoint.path)
         self.engine = Engine(base, self.bundle, sentence_encoder=self.sentences)
+        self.stored = stored = store.documents(base)
+        self.validation = Validation.read(self.checkpoint.path, stored, self.engine)
 
         label_changes = then(base.curation.label_changes, self.edited.label_changes)
         labels = labels_of(self.edited.topics)
-        stored = store.documents(base)
-        ids = {*edits.remove_documents, *(document.id for document in given)}
-        named = [document for document in stored if document.id in ids]
-        stored = without_documents(stored, edits.remove_documents)
-        stored = amend(stored, self.edited.label_changes, ())
-        self.labelled_before = {d.text for d in stored if d.labels and not d.held_out}
         given = [
             replace(
                 d, labels=clean_names(current_label(n, labels, label_changes) for n in d.labels)
             )
             for d in given
         ]
-        hold_out = len(given) >= _LEAST_TO_HOLD_OUT and not self._are_picked_mistakes(given)
-        stored, self.fresh = correct(stored, given, hold_out=hold_out)
-        removed = marks_of_gone(named, stored)
-        self.taught = [row for row in self.fresh if stored[row].labels]
-        self.taught_labels = {label for row in self.taught for label in stored[row].labels}
-        marks = list(map(removal_mark, edits.remove_authors))
-        self.documents: list[StoredDocument] = amend(stored, {}, marks)
+        unwanted = set(edits.remove_documents)
+        kept = [
+            amend(document, self.edited.label_changes, Tombstones(Curation()))
+            if self.edited.label_changes
+            else document
+            for document in stored
+            if document.id not in unwanted
+        ]
+        self.removed_count = len(stored) - len(kept)
+        documents, self.fresh = correct(kept, given)
+        self.taught = [row for row in self.fresh if documents[row].labels]
+        self.taught_labels = {label for row in self.taught for label in documents[row].labels}
+
+        ids = {*unwanted, *(document.id for document in given)}
+        self.named = [document for document in stored if document.id in ids]
+        curation = with_removed_documents(base.curation, self.named, documents)
+        self.warnings = self._unknown_removals(documents)
+        if removed := set(edits.remove_authors):
+            names = {name for document in documents for name in document.authors}
+            curation = with_removed_authors(curation, removed, names)
+            tombstones = Tombstones(with_removed_authors(Curation(), removed, names))
+            documents = [amend(document, {}, tombstones) for document in documents]
+        # A label that was removed and is now given again is the corpus's label once more.
+        label_changes = {k: v for k, v in label_changes.items() if v or k not in labels}
+        self.curation = curation.model_copy(update={"label_changes": label_changes})
+
+        self.labelled_before = {text_digest(d.text) for d in stored if d.labels and not d.held_out}
+        self.first_labelled = [
+            document
+            for row in self.taught
+            if (document := documents[row]).fold is None
+            and text_digest(document.text) not in self.labelled_before
+        ]
+        unlabelled = [document for document in stored if not document.labels]
+        self.documents: list[StoredDocument]
+        self.documents, refusal = extend_sample(
+            documents, self.first_labelled, unlabelled, self.engine, self.validation
+        )
         keywords = [k for _, added in edits.add_keywords for k in added]
-        self.warnings = self._learn_words(keywords, given)
+        self.warnings += [*refusal, *self._learn_words(keywords, given)]
         if all(document.held_out for document in self.documents):
             raise InvalidInput("The edits would leave no documents to train on.")
-        self.curation = Curation(
-            # A label that was removed and is now given again is the corpus's label once more.
-            label_changes={k: v for k, v in label_changes.items() if v or k not in labels},
-            removed_authors=clean_names([*base.curation.removed_authors, *marks]),
-            removed_documents=clean_names([*base.curation.removed_documents, *removed]),
-        )
 
     def draft(self, folder: Path, progress: Progress) -> Draft:
-        assert self.checkpoint  # check_edits refuses a version without one.
-        if self.only_renames:  # No answer should change, so nothing is trained.
+        assert self.checkpoint
+        if not self.given and self.edits.kinds() == {"rename_topics"}:  # No answer should change.
             scores = self.base.scores
-            info = self._finish(self.base.info(), Assessment(before=scores, after=scores))
-            info = info.model_copy(update={"topics": tuple(self.edited.topics)})
+            info = self.base.info().model_copy(update={"topics": tuple(self.edited.topics)})
+            info = self._finish(info, Assessment(before=scores, after=scores))
             return Draft(info, self.bundle.path, self.checkpoint.path, self.documents)
 
-        hints = self._hints()
+        hints, folds = self._hints(), self._fold_parents()
+        parent = Checkpoint.read(
+            self.checkpoint.path, self.base.topics, self.engine.analyzer, folds
+        )
         build = build_draft(
             self.documents,
             self.edited.topics,
@@ -116,12 +139,34 @@ class Revision:
             folder,
             device=self.device,
             progress=progress,
-            parent=Checkpoint.read(self.checkpoint.path, self.base.topics, self.engine.analyzer),
+            parent=parent,
             hints=hints,
             sentences=self.sentences,
         )
         progress("Comparing with the base version", 0.97)
-        return replace(build.draft, info=self._finish(self._calibrated(build), self._assess(build)))
+        info = build.draft.info
+        topics = without_erased_names(info.topics, self._erased_terms(build))
+        patched = self.base.patched_count + len(self.taught) if hints.is_small else 0
+        info = info.model_copy(update={"topics": tuple(topics), "patched_count": patched})
+        return replace(build.draft, info=self._finish(info, self._assess(build, set(folds))))
+
+    def _unknown_removals(self, documents: Sequence[Document]) -> list[str]:
+        """Asking twice is no error. An author goes by position, to keep the name out of records."""
+        stored = {document.id for document in self.named}
+        ids = [quoted(id) for id in self.edits.remove_documents if id not in stored]
+        places = []
+        if self.edits.remove_authors:
+            known = set(map(author_id, {name for d in documents for name in d.authors}))
+            places = [str(i) for i, id in enumerate(self.edits.remove_authors) if id not in known]
+        return [
+            f"{len(unknown):,} of {what}: {', '.join(unknown[:_LISTED_IDS])}"
+            + (" and more." if len(unknown) > _LISTED_IDS else ".")
+            for unknown, what in (
+                (ids, "remove_documents matched no stored document"),
+                (places, "remove_authors matched no stored author, at positions"),
+            )
+            if unknown
+        ]
 
     def _learn_words(self, keywords: Sequence[str], given: Sequence[Document]) -> list[str]:
         """Store each keyword that the model could not read as a document, and warn of each.
@@ -138,39 +183,77 @@ class Revision:
         self.documents += [document for document in made if document.id not in stored]
         language = self.base.language
         known = [*vocabulary.words, *(word for d in given for word in words_of(d.text))]
+        shown = {
+            word for topic in self.base.topics for word, _ in (*topic.words, *topic.suggestions)
+        }
         stems = set(stem_words(known, language))
         return [
-            f"{quoted(word)} is a new word to the model."
-            + did_you_mean(near_matches(word, vocabulary.words))
+            f"{quoted(word)} is a new word to the model." + did_you_mean(near_matches(word, shown))
             for word in dict.fromkeys(word for keyword in unknown for word in words_of(keyword))
             if stem_words([word], language)[0] not in stems
         ]
 
     def _finish(self, info: ModelInfo, assessment: Assessment) -> ModelInfo:
-        topics = tuple(name_topics(info.topics))
-        update = {"topics": topics, "curation": self.curation, "assessment": assessment}
+        counts = {"documents": len(self.given)}
+        counts |= {kind: len(getattr(self.edits, kind)) for kind in sorted(self.edits.kinds())}
+        update = {
+            "topics": tuple(name_topics(info.topics)),
+            "curation": self.curation,
+            "assessment": assessment,
+            "changes": ", ".join(f"{kind}: {count:,}" for kind, count in counts.items() if count),
+        }
         return info.model_copy(update=update)
 
-    def _logits_before(self, documents: Sequence[Document]) -> Floats:
-        texts = [document.text for document in documents]
-        starts = range(0, max(len(texts), 1), _SCORED_AT_ONCE)
-        parts = (self.engine.score(texts[start : start + _SCORED_AT_ONCE]) for start in starts)
-        return np.concatenate([part.logits for part in parts])
+    def _erased_terms(self, build: Build) -> set[str]:
+        """Those of removed or replaced texts that too few documents now hold to be shown."""
+        if not self.named:
+            return set()
+        analyzer, dataset = self.engine.analyzer, build.dataset
+        held = analyzer.vocabulary.counts(analyzer.word_ids([d.text for d in self.named])).term_ids
+        terms = set(map(analyzer.vocabulary.term, np.unique(held).tolist()))
+        return terms.difference(compress(dataset.vocabulary.terms, dataset.public))
 
-    def _before(self, rows: Sequence[int]) -> Answers:
-        logits = self._logits_before([self.documents[row] for row in rows])
-        return Answers(self.base.topics, *self.engine.scorer(logits))
+    def _winners_before(self, rows: Sequence[int]) -> Ints:
+        logits, _ = engine_logits(self.engine, [self.documents[row].text for row in rows])
+        ids = np.array([topic.id for topic in self.base.topics])
+        return np.asarray(ids[self.engine.scorer(logits)[0].argmax(axis=1)])
 
-    def _are_picked_mistakes(self, given: Sequence[Document]) -> bool:
-        sample = given[:: len(given) // _SCORED_AT_ONCE + 1]
-        return are_picked_mistakes(self.base, self._logits_before(sample), sample)
+    def _fold_parents(self) -> dict[int, int | None]:
+        """For each fold, a model of the base version that has learnt none of its labels."""
+        assert self.checkpoint
+        saved = saved_folds(self.checkpoint.path)
+        earlier = {text_digest(d.text): d.fold for d in self.stored if d.fold is not None}
+        learnt_in: dict[int, set[int | None]] = {}
+        for document in self.documents:
+            if document.fold is not None:
+                digest, old_folds = (
+                    text_digest(document.text),
+                    learnt_in.setdefault(document.fold, set()),
+                )
+                old_folds.update([earlier.get(digest)] if digest in self.labelled_before else [])
+        return {
+            fold: fold if fold in saved else None
+            for fold, old_folds in learnt_in.items()
+            if old_folds <= ({fold} & saved)
+        }
 
     def _hints(self) -> Hints:
         merged = self._follow_merges()
-        teaches = len(self.taught) >= _LEAST_TO_TEACH and len(self.taught_labels) > 1
+        texts = {self.documents[row].text for row in self.taught}
+        teaches = len(texts) >= _LEAST_TO_TEACH and len(self.taught_labels) > 1
         # Labels that are mostly new divide the corpus anew, and the old weights are in the way.
         new_labels = self.taught_labels - {*self.base.labels, *self.edited.label_changes.values()}
         afresh = teaches and len(new_labels) > len(self.base.labels)
+        is_small = (
+            self.edits.kinds() <= {"rename_topics", *REMOVALS}
+            and not new_labels
+            and len(texts) < _MIN_TRAINED
+            and (not texts or self.base.patched_count + len(texts) < _MAX_PATCHED)
+            and len(self.given) + self.removed_count
+            < max(_LEAST_TO_TEACH, _SMALL_SHARE * len(self.stored))
+        )
+        if is_small or afresh:
+            return Hints(self.fresh, merged, (), self.lifted, afresh, is_small)
         # Labels hold their documents in place, and so do S2vNTM's seeds. A merge upsets both.
         is_held = self.settings.kind == "s2vntm"
         rows = [
@@ -178,18 +261,15 @@ class Revision:
             for row, document in enumerate(self.documents)
             if not document.held_out and (merged or not (is_held or teaches or document.labels))
         ]
-        rows = rows[:: len(rows) // _MOST_STAYING + 1]
-        staying = self._staying(rows) if rows and not afresh else None
-        return Hints(self.fresh, merged, staying, self.lifted, afresh)
-
-    def _staying(self, rows: list[int]) -> tuple[Ints, Floats] | None:
-        """The base version's weights, before calibration, over the edited topics."""
-        heirs = [[str(self.edited.merged.get(topic.id, topic.id))] for topic in self.base.topics]
-        inherits = indicator(heirs, [str(topic.id) for topic in self.edited.topics]).toarray()
-        if not (survives := inherits.any(axis=1)).any():
-            return None
-        logits = self._logits_before([self.documents[row] for row in rows])
-        return np.array(rows), softmax(logits[:, survives], axis=1) @ inherits[survives]
+        survives = any(topic.id for topic in self.edited.topics)
+        staying = rows[:: len(rows) // _MOST_STAYING + 1] if survives else []
+        learnt = {(d.text, d.labels) for d in self.stored if not d.held_out}
+        taught = [
+            r
+            for r in self.taught
+            if (self.documents[r].text, self.documents[r].labels) not in learnt
+        ]
+        return Hints(self.fresh, merged, staying, self.lifted, taught=taught)
 
     def _follow_merges(self) -> dict[int, int]:
         """Relabel the documents of merged topics, and return the topic that each must go to."""
@@ -198,67 +278,58 @@ class Revision:
         place = {topic.id: index for index, topic in enumerate(self.edited.topics)}
         old_label = {topic.id: topic.label for topic in self.base.topics}
         targets = merges | {target: target for target in merges.values()}
-        fresh, moved = set(self.fresh), {}
-        for row, winner in enumerate(self._before(range(len(self.documents))).winners().tolist()):
+        fresh, moved, nobody = set(self.fresh), {}, Tombstones(Curation())
+        for row, winner in enumerate(self._winners_before(range(len(self.documents))).tolist()):
             if (target := targets.get(winner)) is None:
                 continue
             document, label = self.documents[row], self.edited.topics[place[target]].label
             if winner in merges and old_label[winner] in document.labels and row not in fresh:
-                [document] = amend([document], {old_label[winner] or "": label}, ())
+                document = amend(document, {old_label[winner] or "": label}, nobody)
                 self.documents[row] = document
             if not document.labels or label in document.labels:
                 moved[row] = place[target]
         return moved
 
-    def _calibrated(self, build: Build) -> ModelInfo:
-        """Where too few held-out documents have labels, first answers make up the number."""
-        info = build.draft.info
-        if info.calibrated:
-            return info
-        assert self.checkpoint
-        # The base version's answer counts only if it had a label to give, and had not been told it.
-        new = [
-            document
-            for row in self.taught
-            if not (document := self.documents[row]).held_out
-            and document.text not in self.labelled_before
-            and not set(document.labels).isdisjoint(self.base.labels)
-        ]
-        answers = FirstAnswers.read(self.checkpoint.path, self.base)
-        return answers.adding(new, self._logits_before(new)).calibrate(info, build)
-
-    def _assess(self, build: Build) -> Assessment:
-        info = build.draft.info
-        scorer = TopicScorer.of(info)
-
-        def after(rows: Sequence[int]) -> Answers:
-            return Answers(info.topics, *scorer(build.logits[np.array(rows, int)]))
-
-        taught, taught_labels = self.taught, self.taught_labels
-        corrected = {topic.id for topic in info.topics if topic.label in taught_labels}
-        held_out = [row for row, document in enumerate(self.documents) if document.held_out]
-        assessment = compare(
-            [self.documents[row] for row in held_out],
-            self._before(held_out),
-            after(held_out),
+    def _assess(self, build: Build, warm_folds: set[int]) -> Assessment:
+        info, taught = build.draft.info, self.taught
+        before = self.validation
+        if self.first_labelled:
+            before += Validation.by_engine(self.engine, self.first_labelled)
+        # A fold's model that started afresh differs by chance, and says nothing of the edits.
+        afresh = {d.text for d in build.validation.documents if d.fold not in (None, *warm_folds)}
+        corrected = {topic.id for topic in info.topics if topic.label in self.taught_labels}
+        earlier = {document.text: set(document.labels) for document in self.stored}
+        now = [self.documents[row] for row in taught]
+        assessment, validation = compare(
+            self.base,
+            before[np.array([d.text not in afresh for d in before.documents], bool)],
+            info,
+            build.validation,
             label_changes=self.edited.label_changes,
             edited=self.edited.touched,
-            corrected=corrected | set(self._before(taught).winners().tolist()),
+            corrected=corrected | set(self._winners_before(taught).tolist()),
+            relabelled={
+                d.text for d in now if (earlier.get(d.text) or set(d.labels)) != set(d.labels)
+            },
         )
+        assert build.draft.checkpoint
+        validation.write(build.draft.checkpoint)
+        if not self.given and self.edits.kinds() <= REMOVALS:
+            assessment = assessment.model_copy(update={"reason": ""})
 
         warnings = [*self.warnings, *build.warnings]
         for label in sorted(
-            taught_labels - {*self.base.labels, *self.edited.label_changes.values()}
+            self.taught_labels - {*self.base.labels, *self.edited.label_changes.values()}
         ):
             if similar := near_matches(label, self.base.labels):
                 warnings.append(f"{quoted(label)} is a new label.{did_you_mean(similar)}")
-        trained = [row for row in taught if not self.documents[row].held_out]
-        if trained:
-            best = after(trained).labels.argmax(axis=1)
-            pairs = zip(trained, best.tolist(), strict=True)
+        if taught:
+            logits = build.logits[np.isin(build.dataset.rows, taught)]
+            rows = build.dataset.rows[np.isin(build.dataset.rows, taught)].tolist()
+            pairs = zip(rows, TopicScorer.of(info)(logits)[1].argmax(axis=1).tolist(), strict=True)
             if missed := sum(info.labels[i] not in self.documents[row].labels for row, i in pairs):
                 warnings.append(
-                    f"{missed:,} of the {len(trained):,} labelled documents trained on still get "
+                    f"{missed:,} of the {len(taught):,} labelled documents trained on still get "
                     "another label: documents like them are labelled otherwise."
                 )
         return assessment.model_copy(update={"warnings": tuple(warnings)})

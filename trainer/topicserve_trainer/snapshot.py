@@ -15,7 +15,8 @@ def snapshot(model: nn.Module, rates: Sequence[LRScheduler], device: torch.devic
         "attributes": {name: _attributes(module) for name, module in model.named_modules()},
         "rates": [rate.state_dict() for rate in rates],
         "optimizers": [rate.optimizer.state_dict()["state"] for rate in rates],
-        "random": torch.cuda.get_rng_state() if device.type == "cuda" else torch.get_rng_state(),
+        "random": torch.get_rng_state(),
+        "cuda_random": torch.cuda.get_rng_state() if device.type == "cuda" else None,
     }
 
 
@@ -36,8 +37,9 @@ def restore(
         rate.optimizer.state.update({parameters[i]: own for i, own in moments.items()})
         for group, last in zip(groups, rate.get_last_lr(), strict=True):
             group["lr"] = last
-    set_state = torch.cuda.set_rng_state if device.type == "cuda" else torch.set_rng_state
-    set_state(state["random"].cpu())
+    torch.set_rng_state(state["random"].cpu())
+    if device.type == "cuda":
+        torch.cuda.set_rng_state(state["cuda_random"].cpu())
 
 
 def _attributes(module: nn.Module) -> dict[str, Any]:

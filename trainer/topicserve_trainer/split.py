@@ -1,41 +1,36 @@
-"""Decides which documents are held out from training."""
+"""Decides which documents a model is scored on. It goes by a hash of the text, never by an answer.
 
-import hashlib
-from collections import Counter
-from collections.abc import Mapping, Sequence
+Every labelled document is trained on. Some are also in a *fold*, and are scored by a second model
+that was trained without that fold. A few unlabelled documents are *held out* from all training.
+"""
 
-from topicserve_core.corpus import Document
+import math
+from collections.abc import Collection
 
-# A label with fewer documents needs all of them for training.
-_LEAST_PER_LABEL = 8
+from topicserve_core.intervals import MIN_SCORED
+
+# Each fold costs a training, so there are only as many as it takes to score this many.
+ENOUGH_SCORED = 300
+_MAX_FOLDS = 5
 
 
-def text_digest(text: str) -> bytes:
-    """The same for texts that differ only in spacing."""
-    return hashlib.blake2b(" ".join(text.split()).encode(), digest_size=8).digest()
-
-
-def held_out_share(document_count: int) -> float:
-    """Enough to stop on and to calibrate with, and no more: 15% of a small corpus, then less."""
+def choose_held_out(unlabelled: Collection[bytes], document_count: int) -> set[bytes]:
+    """Of these digests: 15% in a small corpus, falling to 4%, and to 10,000 at most."""
     if document_count < 40:
-        return 0.0
-    return min(0.15, max(0.04, 300 / document_count), 10_000 / document_count)
+        return set()
+    share = min(0.15, max(0.04, 300 / document_count), 10_000 / document_count)
+    return {digest for digest in unlabelled if _position(digest) < share}
 
 
-def choose_held_out(
-    documents: Sequence[Document], share: float, decided: Mapping[bytes, bool]
-) -> list[bool]:
-    """It goes by the text, so copies of a text fall on one side. `decided` texts stay put."""
-    digests = [text_digest(document.text) for document in documents]
-    sizes = Counter(label for document in documents for label in document.labels)
-    rare = {label for label, size in sizes.items() if size < _LEAST_PER_LABEL}
-    needed = {h for h, d in zip(digests, documents, strict=True) if not rare.isdisjoint(d.labels)}
-    # Where few documents have labels, more of those are held out, to have enough to calibrate on.
-    labelled = {digest for digest, d in zip(digests, documents, strict=True) if d.labels}
-    of_labelled = share and max(share, min(0.1, 100 / max(len(labelled), 1)))
+def assign_folds(labelled: Collection[bytes], already_scored: int = 0) -> dict[bytes, int]:
+    """The fold of each of these digests that is in one."""
+    if not (count := len(labelled)) or count + already_scored < MIN_SCORED:
+        return {}
+    share = min(1 / _MAX_FOLDS, max(100 / count, 0.1), max(1_000 / count, 0.04), 10_000 / count)
+    folds = math.ceil((ENOUGH_SCORED - already_scored) / (share * count))
+    assigned = {digest: int(_position(digest) / share) for digest in labelled}
+    return {digest: fold for digest, fold in assigned.items() if fold < folds}
 
-    def is_drawn(digest: bytes) -> bool:
-        return int.from_bytes(digest) < (of_labelled if digest in labelled else share) * 2**64
 
-    chosen = [decided.get(digest, digest not in needed and is_drawn(digest)) for digest in digests]
-    return [False] * len(chosen) if all(chosen) and not decided else chosen
+def _position(digest: bytes) -> float:
+    return int.from_bytes(digest) / 2**64

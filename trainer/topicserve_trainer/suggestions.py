@@ -62,4 +62,5 @@ def _scores(dataset: Dataset, winners: Ints) -> Floats:
     precision = (hits + _PRIOR_DOCUMENTS * chance) / (hits.sum(axis=0) + _PRIOR_DOCUMENTS)
     beyond_chance = np.maximum(precision - chance, 0) / (1 - chance)
     scores: Floats = hits / np.maximum(sizes, 1) * beyond_chance**_PRECISION_POWER
+    scores[:, ~dataset.public[dataset.topic_words]] = 0
     return scores

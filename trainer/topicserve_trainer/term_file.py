@@ -11,30 +11,36 @@ from scipy.sparse import csr_array
 
 from topicserve_core.analysis.vocabulary import UNKNOWN, Vocabulary
 from topicserve_core.arrays import Array, Ints, Mask, Spill, read_arrays, write_arrays
-from topicserve_trainer.tokenized import Part, renumber
+from topicserve_trainer.tokenized import Part
 
 _BY_TERM = {"term_ids": "i4", "values": "f4", "counts": "u2"}
 _BY_DOCUMENT = {"sizes": "i4", "unknown_sizes": "i4", "usable": "?"}
 # "unknown" has a hash of each word outside the vocabulary, for a fine-tune that learns the word.
 _DTYPES = _BY_TERM | _BY_DOCUMENT | {"unknown": "u4"}
 _RUNS_A_MAPPING = 128
+_ENTRIES_PER_MAPPING = 4_000_000
 
 
 def count_terms(vocabulary: Vocabulary, part: Part) -> dict[str, Array]:
     """A part's share of the file."""
-    sequences = renumber(part.words, part.documents, vocabulary.word_ids)
+    sequences = part.word_ids(vocabulary)
     unknown = np.flatnonzero(sequences.ids == UNKNOWN)
     features, counts = vocabulary.features_and_counts(sequences)
     arrays = {
         "unknown": _hashes(map(part.words.__getitem__, part.documents.ids[unknown].tolist())),
         "unknown_sizes": np.diff(unknown.searchsorted(sequences.offsets)),
-        "term_ids": features.term_ids,
+        "term_ids": stable_ids(features.term_ids, vocabulary),
         "values": features.values,
         "counts": np.minimum(counts.values, 2**16 - 1),
         "sizes": np.diff(features.offsets),
         "usable": vocabulary.known_share(sequences) > 0,
     }
     return {name: array.astype(_DTYPES[name], copy=False) for name, array in arrays.items()}
+
+
+def stable_ids(term_ids: Ints, vocabulary: Vocabulary) -> Ints:
+    """Phrases count back from the end, so that new words change no id and versions share bytes."""
+    return np.where(term_ids < len(vocabulary.words), term_ids, term_ids - len(vocabulary))
 
 
 def _hashes(words: Iterable[str]) -> Ints:
@@ -77,6 +83,14 @@ class TermFile:
         found = np.flatnonzero(np.isin(read_arrays(self._path)["unknown"], _hashes(words)))
         return np.unique(self.unknown_offsets.searchsorted(found, side="right") - 1)
 
+    def frequencies(self) -> Ints:
+        """[terms]: how many documents hold each."""
+        totals = np.zeros(self._term_count, int)
+        for start in range(0, self.offsets[-1], _ENTRIES_PER_MAPPING):
+            ids = read_arrays(self._path)["term_ids"][start : start + _ENTRIES_PER_MAPPING]
+            totals += np.bincount(ids % self._term_count, minlength=self._term_count)
+        return totals
+
     def features(self, rows: Ints) -> csr_array:
         """[rows, terms]: what the encoder reads."""
         return self._read("values", rows)
@@ -97,5 +111,6 @@ class TermFile:
             source = slice(starts[first], ends[last - 1])
             target = slice(offsets[first], offsets[last])
             values[target], ids[target] = arrays[name][source], arrays["term_ids"][source]
+        ids += (ids < 0) * np.int32(self._term_count)
         # In 32 bits, which halves the memory and speeds every product.
         return csr_array((values, ids, offsets.astype(np.int32)), (len(rows), self._term_count))

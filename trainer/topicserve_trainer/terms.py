@@ -1,4 +1,4 @@
-"""Chooses a model's vocabulary from its training documents."""
+"""Chooses a model's vocabulary from its documents."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -58,21 +58,22 @@ def build_analyzer(
     settings: TermSettings,
     *,
     keywords: Sequence[Sequence[str]],
+    private: bool = False,
     topic_count: int,
     mapper: Mapper,
 ) -> Analyzer:
-    """Only training documents count.
+    """Each of the `keywords` (given as its words) is kept if it occurs at all.
 
-    Every word of a correction is kept however rare, and so is each of the `keywords` (given as
-    its words) that occurs at all.
+    So is every word of a correction, unless the analyzer is to be `private`.
     """
     term_limit = _TABLE_CELLS // topic_count
-    required = corpus.corrected_words.union(*keywords)
-    seen = [word for word, frequency in corpus.frequencies.items() if frequency]
-    frequencies = np.fromiter(filter(None, corpus.frequencies.values()), int, len(seen))
+    required = set().union(*keywords, () if private else corpus.corrected_words)
+    floor = min_public_frequency(corpus.document_count) if private else 1
+    seen = list(corpus.frequencies)
+    frequencies = np.fromiter(corpus.frequencies.values(), int, len(seen))
     kept = most_frequent(
         frequencies,
-        settings.min_documents - (corpus.training_count < _SMALL_CORPUS),
+        max(settings.min_documents - (corpus.document_count < _SMALL_CORPUS), floor),
         min(settings.max_words, term_limit // 2),
         np.fromiter(map(required.__contains__, seen), bool, len(seen)),
     )
@@ -85,9 +86,9 @@ def build_analyzer(
     weighting = Weighting(
         lead_boost=settings.lead_boost,
         lead_span=settings.lead_span,
-        unknown_weight=float(_idf(np.array(1), corpus.training_count)),
+        unknown_weight=float(_idf(np.array(1), corpus.document_count)),
     )
-    weights = _idf(frequencies[kept], corpus.training_count)
+    weights = _idf(frequencies[kept], corpus.document_count)
     vocabulary = Vocabulary(words, np.empty(0, np.int64), weights, weighting)
     phrase_limit = min(settings.max_phrases, term_limit - len(words))
     for length in range(2, max([settings.max_phrase_length, *map(len, keywords)]) + 1):
@@ -101,17 +102,24 @@ def build_analyzer(
         keys, frequencies = tally_phrases(counted, wanted_keys)
         # Each further word gets a quarter of the room.
         limit = phrase_limit // 4 ** (length - 2) if length <= settings.max_phrase_length else 0
-        kept = most_frequent(frequencies, settings.min_documents, limit, np.isin(keys, wanted_keys))
+        kept = most_frequent(
+            frequencies, max(settings.min_documents, floor), limit, np.isin(keys, wanted_keys)
+        )
         if not len(kept):
             break
-        weights = settings.phrase_weight * _idf(frequencies[kept], corpus.training_count)
+        weights = settings.phrase_weight * _idf(frequencies[kept], corpus.document_count)
         vocabulary = Vocabulary(
             words,
             np.concatenate([vocabulary.phrase_keys, keys[kept]]),
             np.concatenate([vocabulary.term_weights, weights]),
             weighting,
         )
-    return Analyzer(tokenizer, vocabulary, *_common_chunks(corpus, vocabulary))
+    return Analyzer(tokenizer, vocabulary, *_common_chunks(corpus, vocabulary, private))
+
+
+def min_public_frequency(document_count: int) -> int:
+    """A term in fewer documents may be personal, such as an address, and is shown to nobody."""
+    return 1 if document_count < 6 else 2 if document_count < 20 else 3
 
 
 def _idf(frequencies: Ints, document_count: int) -> Floats:
@@ -121,7 +129,7 @@ def _idf(frequencies: Ints, document_count: int) -> Floats:
 
 def _phrase_frequencies(vocabulary: Vocabulary, length: int, part: Part) -> tuple[Ints, Ints]:
     """Every phrase that is a known term of length - 1 words and then a known word."""
-    sequences = part.training_words(vocabulary)
+    sequences = part.word_ids(vocabulary)
     shorter = list(vocabulary.terms_by_length(sequences))[length - 2 :]
     at, firsts = shorter[0] if shorter else (np.empty(0, int),) * 2
     lasts = following_words(sequences)[at + length - 2]
@@ -134,7 +142,7 @@ def _phrase_frequencies(vocabulary: Vocabulary, length: int, part: Part) -> tupl
 
 
 def _common_chunks(
-    corpus: TokenizedCorpus, vocabulary: Vocabulary
+    corpus: TokenizedCorpus, vocabulary: Vocabulary, private: bool
 ) -> tuple[list[str], WordSequences]:
     """Chunks to fill the cache with. None has an unknown word, so none adds to what is stored."""
     words = renumber(*number(map(str.split, corpus.chunks.values())), vocabulary.word_ids)
@@ -142,6 +150,9 @@ def _common_chunks(
     counts[words.documents()[words.ids == UNKNOWN]] = 0
     # In Chinese a chunk is a whole passage, and a bundle must not hold the documents' text.
     counts[np.diff(words.offsets) > _COMMON_CHUNK_WORDS] = 0
+    if private:  # Common words can make up a rare chunk, such as a card's number.
+        wordlike = np.bincount(words.documents(), vocabulary.is_wordlike[words.ids], len(counts))
+        counts[wordlike > 1] = 0
     rows = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _COMMON_CHUNKS)]
     chunks = list(corpus.chunks)
     return [chunks[row] for row in rows.tolist()], select(words, rows)

@@ -11,7 +11,7 @@ import numpy as np
 
 from topicserve_core.analysis.tokenizer import Tokenizer
 from topicserve_core.analysis.vocabulary import UNKNOWN, Vocabulary, WordSequences
-from topicserve_core.arrays import Ints, Mask
+from topicserve_core.arrays import Ints
 from topicserve_core.parallel import Mapper
 from topicserve_core.spool import Spool, batches
 from topicserve_core.store.segments import StoredDocument
@@ -29,18 +29,16 @@ class Part(NamedTuple):
 
     words: list[str]
     documents: WordSequences
-    training: Mask
 
-    def training_words(self, vocabulary: Vocabulary) -> WordSequences:
-        training = select(self.documents, np.flatnonzero(self.training))
-        return renumber(self.words, training, vocabulary.word_ids)
+    def word_ids(self, vocabulary: Vocabulary) -> WordSequences:
+        return renumber(self.words, self.documents, vocabulary.word_ids)
 
 
 @dataclass(frozen=True)
 class TokenizedCorpus:
     parts: Sequence[Part]
-    training_count: int
-    # How many training documents hold each word, in the order that the words first occur.
+    document_count: int
+    # How many documents hold each word, in the order that the words first occur.
     frequencies: dict[str, int]
     corrected_words: set[str]
     # The chunks of the corpus's first parts: their words, joined by spaces, and their counts.
@@ -50,7 +48,6 @@ class TokenizedCorpus:
 
 class _Texts(NamedTuple):
     texts: list[str]
-    training: Mask
     corrections: Ints
     wants_chunks: bool
 
@@ -78,11 +75,10 @@ def tokenize(
 
     def tasks() -> Iterator[_Texts]:
         for batch in batches(documents, StoredDocument.size, _BYTES_A_PART):
-            training = np.array([not d.held_out for d in batch])
-            corrections = np.flatnonzero(training & [d.correction for d in batch])
+            corrections = np.flatnonzero([d.correction for d in batch])
             # Workers run ahead of the merge, so some send chunks that are no longer wanted.
             wanted = len(chunks) < _REMEMBERED_CHUNKS
-            yield _Texts([d.text for d in batch], training, corrections, wanted)
+            yield _Texts([d.text for d in batch], corrections, wanted)
 
     def merged() -> Iterator[Part]:
         done = 0
@@ -93,16 +89,12 @@ def tokenize(
                 chunks.update(split.chunks)
                 for chunk, uses in zip(split.chunks, split.chunk_counts, strict=True):
                     chunk_counts[chunk] = chunk_counts.get(chunk, 0) + uses
-            done += len(split.part.training)
+            done += len(split.part.documents.offsets) - 1
             progress("Analysing the text", done / len(documents))
-            training_counts.append(int(split.part.training.sum()))
             yield split.part
 
-    training_counts: list[int] = []
     parts = Spool(merged(), lambda part: part.documents.ids.nbytes + 64 * len(part.words))
-    return TokenizedCorpus(
-        parts, sum(training_counts), tally.counts, corrected, chunks, chunk_counts
-    )
+    return TokenizedCorpus(parts, len(documents), tally.counts, corrected, chunks, chunk_counts)
 
 
 class _Splitter:
@@ -121,16 +113,13 @@ class _Splitter:
         ids = expanded.ids.astype(np.min_scalar_type(len(words)))
         documents = WordSequences(ids, expanded.offsets[chunk_ids.offsets])
 
-        seen = select(documents, np.flatnonzero(task.training))
-        frequencies = np.zeros(len(words), int)
-        found, counts = document_frequencies(seen.ids, seen.documents())
-        frequencies[found] = counts
+        _, frequencies = document_frequencies(documents.ids, documents.documents())
         corrected = [words[i] for i in np.unique(select(documents, task.corrections).ids).tolist()]
         # A longer chunk seldom comes again, and in Chinese it is a whole passage.
         longest = self._tokenizer.rules.max_chunk_length
         wanted = [len(chunk) <= longest for chunk in chunks] if task.wants_chunks else []
         return _Split(
-            Part(words, documents, task.training),
+            Part(words, documents),
             frequencies.tolist(),
             corrected,
             dict(compress(zip(chunks, joined, strict=True), wanted)),

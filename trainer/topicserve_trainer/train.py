@@ -8,14 +8,11 @@ from topicserve_core.errors import InvalidInput
 from topicserve_core.manifest import Curation, Manifest, Topic
 from topicserve_core.parallel import Mapper, on_all_cores
 from topicserve_core.runtime import DeviceChoice
-from topicserve_core.spool import Spool
-from topicserve_core.store.segments import read_segments
 from topicserve_core.store.store import Store
 from topicserve_trainer.build import build_draft
 from topicserve_trainer.curation import carry_documents, carry_topics
 from topicserve_trainer.describe import name_topics
 from topicserve_trainer.device import choose_training_device
-from topicserve_trainer.first_answers import FirstAnswers
 from topicserve_trainer.identity import inherit_ids, inherit_start
 from topicserve_trainer.plan import plan_topics
 from topicserve_trainer.progress import Progress, silent
@@ -52,7 +49,7 @@ def train(
     `sentences` is CTM's encoder, for a caller that trains several models on the same texts.
     `mapper` runs the analysis. Called again after an interruption, it carries on where it was.
     """
-    training_device = choose_training_device(device)
+    training_device = choose_training_device(device, reads_sentences=settings.reads_sentences)
     live = store.manifest(name) if store.aliases(name).live else None
     live_topics = live.topics if live else ()
     if live and "language" not in settings.model_fields_set:
@@ -60,18 +57,16 @@ def train(
     progress("Reading the corpus", 0.0)
     if settings.ignore_labels:
         corpus = (replace(document, labels=()) for document in corpus)
-    given = corpus if isinstance(corpus, Sequence) else Spool(corpus, Document.size)
-    if not given:
-        raise InvalidInput("The corpus has no documents.")
     curation = live.curation if live else Curation()
-    segments = live.segments if live else ()
-    earlier = (d for key in segments for d in read_segments(store.objects, [key]))
-    documents = Spool(carry_documents(given, earlier, curation), Document.size)
-    del corpus, given
-    if all(document.held_out for document in documents):
+    earlier = store.stream_documents(live) if live else ()
+    documents, removed = carry_documents(corpus, earlier, curation)
+    del corpus
+    if not documents:
         raise InvalidInput(
-            f"{name} holds out every document of this corpus, or has removed it, so none is left "
-            "to train on. Add others, or train under another name."
+            f"Fine-tunes of {name} removed every document of this corpus. Add others, or train "
+            "under another name."
+            if removed
+            else "The corpus has no documents."
         )
     seeded = carry_topics(seeded, live) if live else seeded
     repeated = live is not None and TrainSettings(**live.settings) == settings
@@ -102,14 +97,15 @@ def train(
         named = name_topics(inherit_ids(build.draft.info.topics, live_topics))
         lineage = {"parent_version": live and live.version, "curation": curation}
         info = build.draft.info.model_copy(update={"topics": tuple(named), **lineage})
-        # Answers of a model with other settings say nothing of this one's confidence.
-        if live and repeated and not info.calibrated and (kept := store.checkpoint(live)):
-            info = FirstAnswers.read(kept.path, live).calibrate(info, build)
         manifest = store.publish(name, replace(build.draft, info=info))
     # No version is numbered 0, so a first training replaces none.
     base = live.version if live else 0
     is_live = store.release(manifest, promote=promote, replacing=base)
     warnings = list(build.warnings)
+    if removed:
+        warnings.append(
+            f"Left out {removed:,} of the documents: fine-tunes removed or replaced them."
+        )
     if not is_live and (now := store.aliases(name).live) != base:
         warnings.append(
             f"{name}@{now} went live during the training, and {manifest.reference} may lack its "

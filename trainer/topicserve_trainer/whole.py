@@ -17,6 +17,7 @@ from topicserve_trainer.windows import Selection, plan_windows
 # The author decoder learns from the first window's commonest authors. Queries cover them all.
 _DECODED_AUTHORS = 4_000
 _CACHED_NAMES = 2**18
+NO_FOLD = -1
 
 
 class WholeCorpus:
@@ -29,22 +30,27 @@ class WholeCorpus:
         random_seed: int,
     ) -> None:
         self.documents, self.terms = documents, terms
-        held_out, correction = np.zeros((2, len(documents)), bool)
+        held_out, correction, self.is_pinned = np.zeros((3, len(documents)), bool)
         author_counts = np.zeros(len(documents), np.int32)
+        # Each document's fold, or NO_FOLD.
+        self.folds = np.full(len(documents), NO_FOLD, np.int8)
 
         def survey() -> Iterator[Sequence[str]]:
             for row, document in enumerate(documents):
                 held_out[row], correction[row] = document.held_out, document.correction
+                self.is_pinned[row] = document.pinned and bool(document.labels)
                 author_counts[row] = len(document.authors)
+                if document.fold is not None:
+                    self.folds[row] = document.fold
                 yield document.labels
 
         self.labels = indicator(survey(), labels)
+        self.is_held_out: Mask = held_out
         self.is_training: Mask = terms.usable & ~held_out
         self.is_correction: Mask = correction
         self.has_authors = bool(author_counts.any())
-        self.windows = plan_windows(
-            terms.offsets[-1], self.labels, held_out | correction, needed, random_seed
-        )
+        special = held_out | correction | (self.folds != NO_FOLD)
+        self.windows = plan_windows(terms.offsets[-1], self.labels, special, needed, random_seed)
 
         identify = lru_cache(_CACHED_NAMES)(author_id)
 

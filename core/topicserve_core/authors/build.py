@@ -30,6 +30,7 @@ _HABITS = 256
 # Above 1, since rare terms say more about who wrote a text than about its topic.
 _RARITY_POWER = 1.3
 _PHRASE_WEIGHT = 0.5
+_MIN_WEIGHED_SHARE = 0.9
 
 _Block_co = TypeVar("_Block_co", covariant=True)
 # Some of the fields of AuthorTables.
@@ -54,6 +55,7 @@ def write_author_index(
     word_count: int,
     describable: Mask,
     keep_rare_words: bool = True,
+    weighed_documents: int | None = None,
     block_documents: int = _BLOCK_DOCUMENTS,
 ) -> int:
     """Write the index into a bundle's folder, and return how many authors it has.
@@ -62,6 +64,8 @@ def write_author_index(
     topics: [documents, topics]
     describable: [terms], true for those fit to show people
     keep_rare_words: they are kept as hashes, from which a text could be pieced together
+    weighed_documents: only the first so many set the terms' weights, so that a few more documents
+        leave the others' rows as they were, for versions to share
     """
     with ExitStack() as files:
         build = _Build(folder, files, counts, topics, block_documents)
@@ -70,7 +74,7 @@ def write_author_index(
             return 0
         tables |= _author_tables(bylines)
         del bylines  # It holds every name.
-        tables |= build.document_tables(word_count, tables["bylines"])
+        tables |= build.document_tables(word_count, tables["bylines"], weighed_documents)
         write_tables(folder, tables | {"describable": describable})
     return len(tables["ids"])
 
@@ -132,11 +136,16 @@ class _Build:
                 rare_uses.append(rare_words.without_common(uses, len(ids)))
         return bylines, {"document_ids": Strings.of(ids), "rare_uses": rare_uses}
 
-    def document_tables(self, word_count: int, bylines: csr_array) -> _Tables:
-        frequencies = np.zeros(self._counts.shape[1], np.int64)
+    def document_tables(self, word_count: int, bylines: csr_array, weighed: int | None) -> _Tables:
+        if (count := int(self._signed[:weighed].sum())) < _MIN_WEIGHED_SHARE * bylines.shape[0]:
+            count = bylines.shape[0]
+        frequencies, early = np.zeros((2, self._counts.shape[1]), np.int64)
+        left = count
         for counts in self._blocks(self._counts):
             frequencies += np.bincount(counts.indices, minlength=len(frequencies))
-        weights, common = _term_weights(frequencies, bylines.shape[0], word_count)
+            early += np.bincount(counts[: max(left, 0)].indices, minlength=len(frequencies))
+            left -= counts.shape[0]
+        weights, common = _term_weights(np.maximum(early, frequencies > 0), count, word_count)
         frequencies[weights == 0] = 0
         tables, totals = self._term_tables(weights, frequencies)
         return {

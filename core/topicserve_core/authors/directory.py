@@ -9,11 +9,10 @@ from rapidfuzz import fuzz
 
 from topicserve_core.arrays import Ints
 from topicserve_core.authors.layout import AuthorTables
-from topicserve_core.authors.names import author_id, loose_id, search_key
+from topicserve_core.authors.names import ID, author_id, loose_id, search_key
 from topicserve_core.authors.vectors import largest
 from topicserve_core.errors import NotFound, quoted
 
-_ID = re.compile("[0-9a-f]{16}")
 _WORD_BREAK = re.compile(r"[\s,.]+")
 _SHORTLIST = 200
 _SUGGESTIONS = 3
@@ -50,7 +49,7 @@ class Directory:
         )
 
     def find(self, name_or_id: str) -> int | None:
-        if _ID.fullmatch(name_or_id) and (number := self._with_id(name_or_id)) is not None:
+        if ID.fullmatch(name_or_id) and (number := self._with_id(name_or_id)) is not None:
             return number
         return self._with_id(author_id(name_or_id))
 

@@ -4,6 +4,7 @@ import hashlib
 import re
 import unicodedata
 
+ID = re.compile("[0-9a-f]{16}")
 # Soft hyphens, zero-width spaces and direction marks come along when a name is pasted.
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 # Typeset hyphens and apostrophes, which nobody can tell from typed ones.
@@ -29,6 +30,10 @@ def name_key(name: str) -> str:
 def author_id(name: str) -> str:
     """The id of the author with this name, in every version of every model."""
     return _digest(name_key(name))
+
+
+def as_author_id(name_or_id: str) -> str:
+    return name_or_id if ID.fullmatch(name_or_id) else author_id(name_or_id)
 
 
 def loose_id(name: str) -> str:

@@ -1,5 +1,6 @@
 """What every format is read into."""
 
+import hashlib
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,6 +23,11 @@ class Document:
     def __reduce__(self) -> tuple[Any, ...]:
         # A spool reads each document many times, and a dataclass's own way is four times slower.
         return type(self), tuple(getattr(self, name) for name in self.__match_args__)
+
+
+def text_digest(text: str) -> bytes:
+    """The same for texts that differ only in spacing."""
+    return hashlib.blake2b(" ".join(text.split()).encode(), digest_size=8).digest()
 
 
 def clean_name(name: str) -> str:

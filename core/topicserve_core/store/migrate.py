@@ -1,6 +1,14 @@
 """Converts what earlier formats stored, as it is read. The files themselves never change."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from topicserve_core.corpus.document import text_digest
+from topicserve_core.intervals import MIN_SCORED, wilson_interval
+
+if TYPE_CHECKING:
+    from topicserve_core.store.segments import StoredDocument
 
 
 def upgrade_manifest(fields: dict[str, Any]) -> dict[str, Any]:
@@ -9,4 +17,32 @@ def upgrade_manifest(fields: dict[str, Any]) -> dict[str, Any]:
         parent = fields.get("parent_version")
         own = {fields["version"]: "a fine-tune" if fields.get("job_id") else ""}
         fields["lineage"] = ({parent: None} if parent else {}) | own
+        scores = fields.get("scores", {})
+        if (count := scores.get("held_out_labelled", 0)) >= MIN_SCORED:
+            scores["accuracy_low"], scores["accuracy_high"] = wilson_interval(
+                scores["accuracy"], count
+            )
+        else:
+            fields["scores"] = {k: v for k, v in scores.items() if k.startswith(("held_", "perp"))}
     return fields
+
+
+def upgrade_documents(documents: Sequence["StoredDocument"]) -> list["StoredDocument"]:
+    """Format 1's labelled held-out documents become a fold, less those that fine-tunes picked.
+
+    Its corrections left the held-out set, and drained it of mistakes. They go back into the fold.
+    """
+    labelled = [document for document in documents if document.labels and not document.correction]
+    last = max((text_digest(d.text) for d in labelled if d.held_out), default=b"")
+    is_labelled_corpus = len(labelled) > len(documents) / 2
+
+    def upgraded(document: "StoredDocument") -> "StoredDocument":
+        if not document.labels or not (document.held_out or document.correction):
+            return document
+        if not document.correction:
+            return replace(document, fold=0)
+        if is_labelled_corpus and text_digest(document.text) <= last:
+            return replace(document, fold=0, pinned=not document.held_out)
+        return replace(document, held_out=False, pinned=not document.held_out)
+
+    return list(map(upgraded, documents))

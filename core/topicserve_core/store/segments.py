@@ -5,6 +5,7 @@ import hashlib
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -15,12 +16,28 @@ from topicserve_core.store.objects import Objects
 _MEAN_SEGMENT_SIZE = 2_048
 
 
+class Arrival(NamedTuple):
+    """What the model made of a document just before a fine-tune gave it a label."""
+
+    # Its percentiles among other documents, from 0 to 1.
+    confidence_rank: float
+    topic_rank: float
+    # None if the model had none of its labels.
+    was_right: bool | None
+
+
 @dataclass(frozen=True, slots=True)
 class StoredDocument(Document):
-    # Scored, and never trained on.
+    # Never trained on.
     held_out: bool = False
     # It came from a fine-tune, so a retrain keeps it and prefers it to the corpus's copy.
     correction: bool = False
+    # Its label scores the model that was trained without this fold.
+    fold: int | None = None
+    # Kept until enough labels have arrived to tell whether they are a random sample.
+    arrival: Arrival | None = None
+    # A correction that must get its label, whatever the documents like it say.
+    pinned: bool = False
 
 
 _SEGMENT = TypeAdapter(list[StoredDocument])

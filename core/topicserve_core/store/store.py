@@ -1,6 +1,6 @@
 """Publishing, finding and promoting versions."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,6 +15,7 @@ from topicserve_core.store.copies import Folder
 from topicserve_core.store.counters import Counters, read_counters
 from topicserve_core.store.lineage import Dropped, ReadVersion, dropped, full_lineage
 from topicserve_core.store.locks import store_lock
+from topicserve_core.store.migrate import upgrade_documents
 from topicserve_core.store.objects import Objects
 from topicserve_core.store.references import Reference, check_name, is_name
 from topicserve_core.store.segments import StoredDocument, read_segments, write_segments
@@ -132,7 +133,15 @@ class Store:
         return self.objects.fetch(files, manifest.reference) if files else None
 
     def documents(self, manifest: Manifest) -> list[StoredDocument]:
-        return read_segments(self.objects, manifest.segments)
+        return list(self.stream_documents(manifest))
+
+    def stream_documents(self, manifest: Manifest) -> Iterator[StoredDocument]:
+        """A segment at a time, unless they need converting."""
+        if manifest.format_version == 1:
+            yield from upgrade_documents(read_segments(self.objects, manifest.segments))
+            return
+        for key in manifest.segments:
+            yield from read_segments(self.objects, [key])
 
     def publish(self, name: str, draft: Draft) -> Manifest:
         """Store a draft as the model's next version, and give its new topics their ids.

@@ -137,7 +137,8 @@ class Fantom(TopicModel):
             steps=120 if warm else int(np.clip(6 * size // batch_size, 150, 5_000)),
             batch_size=batch_size,
             learning_rate=0.02,
-            table_learning_rate=6.0,
+            # At the full rate, the noise of a fine-tune's steps alone would move documents.
+            table_learning_rate=2.0 if warm else 6.0,
             # In a large corpus, a rare term has less to add and more noise to fit.
             table_damping=2.0 if warm else max(batch_size / 85, 2.0),
             term_dropout=0.1 if self.one_against_rest else 0.3,

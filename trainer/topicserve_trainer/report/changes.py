@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from topicserve_core.corpus import Document
+from topicserve_core.corpus.document import text_digest
 from topicserve_core.engine import Engine
 from topicserve_core.errors import NotFound, NotReady
+from topicserve_core.intervals import MIN_SCORED
 from topicserve_core.manifest import Manifest, Topic
 from topicserve_core.runtime import Device
 from topicserve_core.store.store import Store
-from topicserve_trainer.predictions import Predictions, judge, predict
+from topicserve_trainer.predictions import judge, predict_from_logits
+from topicserve_trainer.validation import Validation
 
 _TOP_WORDS = 10
 # A word that only slips a few places has not left.
@@ -68,11 +70,11 @@ class Changes:
 def changes_from_parent(
     store: Store,
     manifest: Manifest,
-    held_out: Sequence[Document],
-    predictions: Predictions,
+    engine: Engine,
+    validation: Validation,
     device: Device,
 ) -> Changes | None:
-    """`predictions` are this version's for `held_out`. The parent never trained on them either."""
+    """`engine` and `validation` are this version's."""
     if manifest.parent_version is None:
         return None
     changes = Changes()
@@ -81,15 +83,19 @@ def changes_from_parent(
     try:
         changes.parent = parent = store.manifest(f"{manifest.model}@{manifest.parent_version}")
         changes.topics = _topic_changes(parent.topics, manifest.topics)
-        engine = Engine.open(store, parent.reference, device)
+        parent_engine = Engine.open(store, parent.reference, device)
+        before = Validation.stored(store, parent, validation.documents, parent_engine)
+        learnt = {text_digest(d.text) for d in store.stream_documents(parent) if d.labels}
+        unseen = [d for d in validation.documents if text_digest(d.text) not in learnt]
+        before += Validation.by_engine(parent_engine, unseen if parent.segments else [])
     except (NotFound, NotReady):
         return changes
-    if not held_out:
-        return changes
-
-    earlier = predict(engine, [document.text for document in held_out])
-    if not assessment:
-        changes.scores = _paired(*(judge(p, held_out).model_dump() for p in (earlier, predictions)))
+    before, rows = before.shared_with(validation)
+    earlier = predict_from_logits(parent_engine, before.logits, before.readable)
+    predictions = predict_from_logits(engine, validation.logits[rows], validation.readable[rows])
+    if not assessment and before.is_scored.sum() >= MIN_SCORED:
+        qualities = (judge(p, before.documents).model_dump() for p in (earlier, predictions))
+        changes.scores = _paired(*qualities)
     winners = zip(earlier.topics.tolist(), predictions.topics.tolist(), strict=True)
     pairs = Counter(pair for pair in winners if -1 not in pair)
     moves = [Move(parent.topics[a], manifest.topics[b], n) for (a, b), n in pairs.most_common()]

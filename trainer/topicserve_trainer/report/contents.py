@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 from topicserve_core.engine import Engine
 from topicserve_core.errors import NotReady
+from topicserve_core.intervals import MIN_SCORED
 from topicserve_core.manifest import Manifest
 from topicserve_core.runtime import Device
 from topicserve_core.store.store import Store
 from topicserve_trainer.fantom.space import SharedSpace
-from topicserve_trainer.predictions import predict
+from topicserve_trainer.predictions import predict_from_logits
 from topicserve_trainer.progress import Progress, between, silent
 from topicserve_trainer.report.authors import AuthorMatrix, author_matrix
 from topicserve_trainer.report.changes import Changes, changes_from_parent
@@ -17,6 +18,7 @@ from topicserve_trainer.report.labels import LabelCheck, check_labels
 from topicserve_trainer.report.sample import Sample, choose_documents
 from topicserve_trainer.report.topic_map import TopicMap, topic_map
 from topicserve_trainer.report.topics import TopicCard, topic_cards
+from topicserve_trainer.validation import Validation
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,14 @@ def gather(
         warnings.append(f"{cause} The report leaves out what needs their text or labels.")
 
     sample = Sample.score(engine, scored, between(progress, 0.1, 0.6)) if scored else None
-    predictions = predict(engine, [document.text for document in held_out])
+    validation = Validation.stored(store, manifest, held_out, engine)
+    labelled = validation[validation.is_scored]
+    predictions = predict_from_logits(engine, labelled.logits, labelled.readable)
 
     progress("Describing the topics", 0.65)
     known = sample or (Sample.of_author_index(engine) if manifest.author_count else None)
     cards = topic_cards(engine, known, include_text=include_text)
-    changes = changes_from_parent(store, manifest, held_out, predictions, device)
+    changes = changes_from_parent(store, manifest, engine, validation, device)
 
     progress("Drawing the map", 0.8)
     aliases = store.aliases(manifest.model)
@@ -78,7 +82,9 @@ def gather(
         scored_documents=len(scored),
         cards=cards,
         map=topic_map(engine, cards, _shared_space(store, manifest)),
-        labels=check_labels(predictions, held_out),
+        labels=check_labels(predictions, labelled.documents)
+        if len(labelled) >= MIN_SCORED
+        else None,
         authors=author_matrix(engine, cards),
         keywords=keyword_uptake(engine, sample),
         changes=changes,

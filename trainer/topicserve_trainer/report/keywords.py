@@ -75,7 +75,9 @@ def _forms(engine: Engine, seeds: Sequence[tuple[int, str]]) -> list[list[int]]:
         topics[column].model_copy(update={"keywords": (keyword,), "banned_keywords": ()})
         for column, keyword in seeds
     ]
-    return [matched.forms for matched in match_keywords(apart, terms, analyzer)[0]]
+    return [
+        matched.forms for matched in match_keywords(apart, terms, analyzer, np.zeros(0, bool))[0]
+    ]
 
 
 def _judge(

@@ -7,6 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
+from pydantic_core import to_json
 
 from topicserve_trainer.report.contents import Report
 
@@ -28,6 +29,10 @@ def render(report: Report) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": "{:,.0f}".format, "percent": _percent}
+    # Python's own would write NaN, which is not JSON.
+    environment.policies["json.dumps_function"] = lambda value, **_: to_json(
+        value, inf_nan_mode="null"
+    ).decode()
     colours = {card.topic.id: _COLOURS[card.group % len(_COLOURS)] for card in report.cards}
     environment.globals["colours"] = colours
     scripts = [get_plotlyjs(), "\n".join(map(_asset, _SCRIPTS))]

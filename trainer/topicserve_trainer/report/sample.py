@@ -13,7 +13,7 @@ from topicserve_core.arrays import Floats
 from topicserve_core.corpus import Document
 from topicserve_core.engine import Engine
 from topicserve_core.manifest import Manifest
-from topicserve_core.store.segments import read_segments
+from topicserve_core.store.segments import StoredDocument
 from topicserve_core.store.store import Store
 from topicserve_trainer.curation import keyword_document
 from topicserve_trainer.progress import Progress
@@ -26,20 +26,19 @@ _BATCH_SIZE = 500
 
 def choose_documents(
     store: Store, manifest: Manifest, *, slow: bool
-) -> tuple[list[Document], list[Document]]:
-    """A repeatable random choice of all documents, and held-out ones. Only these stay in memory."""
+) -> tuple[list[Document], list[StoredDocument]]:
+    """A repeatable random choice of all documents, and the scored ones. Memory holds no others."""
     limit = _MOST_AS_SENTENCES if slow else _MOST_DOCUMENTS
     random = np.random.default_rng(0)
     wanted = set(random.permutation(manifest.document_count)[:limit].tolist())
-    documents = (d for key in manifest.segments for d in read_segments(store.objects, [key]))
     chosen: list[Document] = []
-    held_out: list[Document] = []
-    for row, document in enumerate(documents):
+    held_out: list[StoredDocument] = []
+    for row, document in enumerate(store.stream_documents(manifest)):
         if row in wanted:
             chosen.append(document)
-        if document.held_out:
+        if document.held_out or document.fold is not None:
             held_out.append(document)
-    return chosen, [held_out[row] for row in random.permutation(len(held_out))[:limit].tolist()]
+    return chosen, held_out
 
 
 @dataclass(frozen=True)

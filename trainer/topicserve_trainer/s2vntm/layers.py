@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -34,7 +35,7 @@ class TemperedDirection(ExportableLayer):
         return direction * self.log_temperature.exp()
 
     def to_onnx(self, graph: Graph, value: str) -> str:
-        squares = graph.op("ReduceSumSquare", value, axes=[1])
+        squares = graph.op("ReduceSum", graph.op("Mul", value, value), np.array([1]))
         direction = graph.op("Div", value, graph.op("Sqrt", graph.op("Add", squares, _TINY)))
         return graph.op("Mul", direction, self.log_temperature.exp())
 

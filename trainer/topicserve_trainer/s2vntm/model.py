@@ -52,8 +52,8 @@ class S2vntm(TopicModel):
     def __init__(self, dataset: Dataset, settings: TrainSettings) -> None:
         super().__init__(dataset, settings)
         self.recipe = recipe = choose_recipe(settings)
-        self.terms, self.warnings = match_keywords(
-            dataset.topics, dataset.keyword_terms, dataset.analyzer
+        self.terms, self._keyword_warnings = match_keywords(
+            dataset.topics, dataset.keyword_terms, dataset.analyzer, dataset.public
         )
         topics, rows = len(dataset.topics), dataset.term_rows.shape[1]
         columns = dataset.topic_words.searchsorted
@@ -108,7 +108,7 @@ class S2vntm(TopicModel):
             embeddings[:] = train_embeddings(features, embeddings.shape[1], seed)
         seed_map = SeedMap(dataset, supervision, embeddings)
         missed = seed_map.missed_documents(seed) if self.recipe.seeded_start else None
-        self.warnings += seed_map.warnings
+        self.warnings += [*self._keyword_warnings, *seed_map.warnings]
         [table] = self.encoder.term_tables()
         if not self.recipe.hidden_units:
             # On the sphere's diagonal all topics are equal, so weak evidence gives weak weights.
@@ -127,6 +127,11 @@ class S2vntm(TopicModel):
         self.words.start_from(torch.as_tensor(shares @ dataset.counts[supervision.rows]))
         authors = shares @ dataset.authors[supervision.rows]
         self.topic_authors.copy_(torch.as_tensor(authors + 0.05).log().log_softmax(dim=1))
+
+    def forget(self, rows: Tensor) -> None:
+        super().forget(rows)
+        if self.recipe.seeded_start:
+            self.start_table[rows] = 0
 
     def turn_to(self, window: Dataset) -> None:
         self.allowed = torch.as_tensor(window.label_topics())
