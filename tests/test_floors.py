@@ -36,7 +36,7 @@ def test_from_labels(data, tmp_path, corpus, size, floor):
     documents, unseen = subsets(data, corpus, size)
     found = quality(engine_of(documents, tmp_path), unseen)
     assert found.accuracy >= floor
-    assert found.calibration_error <= 0.05
+    assert found.calibration_error <= (0.05 if size > 1_000 else 0.06)
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def print_version(manifest: Manifest) -> None:
     out.print()
     for name in _COUNTS:
         if score := format_score(manifest.scores, name):
-            out.print(f"{name.replace('_', ' ').capitalize().replace('f1', 'F1')}: {score}")
+            out.print(f"Held-out {name.replace('_', ' ')} {score}")
     if not manifest.calibrated:
         out.print(
             "Confidence is not calibrated: that takes more labelled documents, chosen at random."

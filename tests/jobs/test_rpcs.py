@@ -85,7 +85,6 @@ def test_no_record_names_a_removed_author(client, server, new_model):
         ("newz", RENAME, NotFoundError, "model"),
         ("news@9", RENAME, NotFoundError, "model"),
         ("news", {"remove_topics": ["Fod"]}, NotFoundError, "remove_topics[0]"),
-        ("news", {"remove_authors": ["Ada Quilfeather"]}, NotFoundError, "remove_authors[0]"),
         ("news", {"documents": ["ok", " "]}, InvalidArgumentError, "documents[1].text"),
         ("news", {"documents": ["a" * 2_000_001]}, InvalidArgumentError, "documents[0].text"),
         ("news", {**RENAME, "request_id": "a\0b"}, InvalidArgumentError, "request_id"),

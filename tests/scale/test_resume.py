@@ -90,8 +90,8 @@ def test_another_corpus_does_not_resume_and_a_damaged_state_is_passed_over(sampl
     interrupt(documents, empty_store, settings)
     documents[0] = replace(documents[0], labels=documents[-1].labels)
     interrupt(documents, empty_store, settings)
-    state = empty_store.objects.root / ".unfinished" / "news" / "state.pt"
-    state.write_bytes(state.read_bytes()[:1_000])
+    for state in (empty_store.objects.root / ".unfinished" / "news").glob("*.pt"):
+        state.write_bytes(state.read_bytes()[:1_000])
     resumed, stages = finish(documents, empty_store, settings)
     assert "resumed at step" not in stages
     assert_same_model(resumed, finish(documents, empty_store, settings, "straight")[0])
@@ -122,7 +122,7 @@ def test_the_command_resumes(tmp_path, sent):
         os.kill(process.pid, signal.SIGSTOP)
         time.sleep(5)  # Until a save is due.
         os.kill(process.pid, signal.SIGCONT)
-        state = tmp_path / "resumed" / ".unfinished" / "news" / "state.pt"
+        state = tmp_path / "resumed" / ".unfinished" / "news" / "fold-0.pt"
         wait_until(lambda: state.exists() or process.poll() is not None, 200)
         os.kill(process.pid, sent)
         said = process.communicate()[1].decode()

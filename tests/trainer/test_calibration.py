@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 from scipy.special import logit, softmax
 
+from topicserve_core.engine import Engine
 from topicserve_core.manifest import ModelInfo, Topic
 from topicserve_core.scoring import TopicScorer
+from topicserve_core.store.store import Store
 from topicserve_trainer.calibration import calibrate
 from topicserve_trainer.scores import label_scores
 
@@ -44,3 +46,9 @@ def test_a_hard_labels_threshold_serves_micro_f1():
     several = model(2).model_copy(update={"thresholds": (0.5, 0.5)})
     scorer = TopicScorer.of(calibrate(several, logit(chances), truth))
     assert scorer.selected(scorer(logit(chances))[1])[:, 1].mean() < 0.02
+
+
+def test_documents_that_are_all_right_are_no_proof_of_certainty(trained_store):
+    engine = Engine.open(Store(trained_store), "news")
+    assert engine.info.scores["accuracy"] == 1
+    assert 0.3 < engine.infer(["hockey"])[0].confidence < 0.999

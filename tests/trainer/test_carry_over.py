@@ -11,6 +11,7 @@ from topicserve_core.authors.queries import author_interests, similar_authors
 from topicserve_core.corpus import Document
 from topicserve_core.edits import Edits
 from topicserve_core.engine import Engine
+from topicserve_core.store.prune import prune
 from topicserve_trainer.finetune import fine_tune
 from topicserve_trainer.settings import TrainSettings
 from topicserve_trainer.train import train
@@ -33,10 +34,11 @@ def test_a_made_up_id_replaces_nothing(store, sample):
         Document("row-1", "Curling stones slid."),
         replace(corpus[6], id="row-2", labels=("New",)),
     ]
-    tune(store, new, model="rows")
+    [warning] = tune(store, new, model="rows").warnings
     *old, added = stored(store, "rows@2")
     assert [(d.id, d.text) for d in old] == [(d.id, d.text) for d in corpus]
     assert (added.text, added.labels, added.authors) == (new[0].text, (), ())
+    assert f"row-1 as {added.id}, row-2 as row-7" in warning
     assert (old[1].labels, old[6].labels) == (corpus[1].labels, ("New",))
 
 
@@ -130,3 +132,37 @@ def test_a_token_that_few_documents_hold_is_never_shown(store, sample, size, kee
     if not keep_documents:
         files = b"".join(path.read_bytes() for path in store.bundle(manifest).path.iterdir())
         assert b"zorba" not in files.lower() and b"4111-2222" not in files
+
+
+def test_building_on_an_old_candidate_does_not_undo_a_removal(store):
+    tune(store, candidate_only=True, rename_topics=[("Sports", "Games")])
+    tune(store, remove_authors=[author_id(ADA)])
+    result = tune(store, model="news@candidate", rename_topics=[("Food", "Meals")])
+    assert not result.live and "authors that were removed" in result.reason
+    assert ADA not in authors(store)
+
+
+def test_removing_what_only_a_candidate_has_lets_prune_erase_it(store):
+    tune(store, [Document("ann@example.org", "A secret.")], candidate_only=True)
+    assert not tune(store, remove_documents=["ann@example.org"]).warnings
+    assert prune(store, "news", keep=1).versions == [1, 2]
+    assert "ann@" in tune(store, remove_documents=["ann@example.org"]).warnings[0]
+    assert "ann@" not in store.manifest("news").model_dump_json()
+
+
+def test_an_author_who_goes_with_their_only_document_stays_removed(store, sample):
+    corpus = [*sample[:20], Document("own", "Plover eggs.", (), ("Xyzzy Plugh",))]
+    train(corpus, "small", store, device="cpu")
+    removals = {"remove_documents": ["own"], "remove_authors": [author_id("Xyzzy Plugh")]}
+    assert not tune(store, model="small", **removals).warnings
+    train([*corpus, Document("new", "Curlew nests.", (), ("Plugh, Xyzzy",))], "small", store)
+    assert "Plugh, Xyzzy" not in authors(store, "small@3")
+
+
+def test_a_retrain_keeps_each_copy_of_a_corrected_text_and_its_authors(store, sample):
+    copies = [Document(f"r{n}", "Disk full.", ("Food",), (f"Writer {n}",)) for n in range(4)]
+    train([*sample[:20], *copies[1:]], "small", store, device="cpu")
+    tune(store, [Document("r2", "Disk full.", ("Travel",))], model="small")
+    train([*sample[:20], *copies], "small", store, device="cpu")
+    found = {(d.id, d.labels, d.authors) for d in stored(store, "small@3")[20:]}
+    assert found == {(d.id, ("Travel",), d.authors) for d in copies}

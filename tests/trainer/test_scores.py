@@ -194,3 +194,8 @@ def test_scores_are_printed_with_their_count_and_interval_or_not_at_all(store, s
     )
     assert [line.split()[0] for line in listed if " to " in line] == ["news@1"]
     assert any(expected.format(**scores) in line for line in listed)
+
+
+def test_a_few_unlabelled_rows_do_not_cost_a_corpus_its_scores(store):
+    junk = [Document(f"j{n}", f"INC{100_000 + n}") for n in range(100)]
+    assert train([*CORPUS[:2_500], *junk], "own", store, device="cpu").manifest.calibrated

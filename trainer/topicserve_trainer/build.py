@@ -68,6 +68,7 @@ def build_draft(
     sentences: SentenceCache | None = None,
     mapper: Mapper = on_all_cores,
     resume: Resume | None = None,
+    test_labels: bool = False,
 ) -> Build:
     """Train, from `parent` if there is one, and write the draft's files under `folder`.
 
@@ -112,10 +113,12 @@ def build_draft(
         dataset = add_sentences(dataset, sentences, settings.preset, embedding)
 
     progress("Preparing the model", 0.25)
-    learner = Learner(model_class, settings, parent, hints.within(dataset.rows), device, resume)
+    # Only the first training reads a file of word vectors, which a worker may not have.
+    own = settings.model_copy(update={"embeddings": None}) if parent else settings
+    learner = Learner(model_class, own, parent, hints.within(dataset.rows), device, resume)
     learnt = cross_validate(learner, dataset, folder, between(progress, 0.3, 0.85))
     model, validation, warnings = learnt.model, learnt.validation, learnt.model.warnings
-    if learnt.is_biased and not parent:
+    if learnt.is_biased and test_labels:
         documents = Spool(map(_out_of_folds, documents), StoredDocument.size)
         validation = validation[~validation.is_scored]
         warnings.append(

@@ -17,6 +17,7 @@ from topicserve_trainer.metrics import is_precise, is_right
 
 # The spread's power is near 1 on most corpora, and a few hundred documents say little about it.
 _POWER_PRIOR = 5.0
+_MAX_HITS_PER_MISS = 60
 # Slope, rivalry and offset under which a label applies if it has about a quarter of the weight.
 _PLAIN_CURVE = np.array([1.0, 1.0, 1.4])
 _THRESHOLDS = np.linspace(0.1, 0.9, 33)
@@ -50,8 +51,10 @@ def _fit_temperature(topics: Sequence[Topic], logits: Floats, truth: Mask) -> tu
     def log_loss(trial: Floats) -> float:
         log_temperature, power = trial
         scores = TopicScorer(topics, np.exp(log_temperature), power)(logits)[1]
-        confidence = scores.max(axis=1).clip(1e-9, 1 - 1e-9)
-        loss = -(targets @ np.log(confidence) + (1 - targets) @ np.log1p(-confidence))
+        # Not 1 - confidence, which rounds to 0 and would leave the search no slope to follow.
+        scores = np.partition(scores, -1, axis=1)
+        confidence, doubt = scores[:, -1], scores[:, :-1].sum(axis=1)
+        loss = -(targets @ np.log(confidence) + (1 - targets) @ np.log(doubt + 1e-300))
         return float(loss + _POWER_PRIOR * (power - 1) ** 2)
 
     log_temperature, power = minimize(log_loss, [1, 0.9], bounds=[(-3, 4), (0, 1)]).x
@@ -74,6 +77,8 @@ def _fit_curve(topics: Sequence[Topic], logits: Floats, truth: Mask) -> Floats:
 def _soft_targets(right: Mask) -> Floats:
     """Platt's targets: a few documents, all right, are no proof of certainty."""
     hits, misses = int(right.sum()), int((~right).sum())
+    # With no mistakes to bound it, confidence would grow until any word at all seemed certain.
+    hits = min(hits, _MAX_HITS_PER_MISS * (misses + 1))
     return np.where(right, (hits + 1) / (hits + 2), 1 / (misses + 2))
 
 

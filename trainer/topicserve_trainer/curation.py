@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
+from typing import NamedTuple
 
 from topicserve_core.corpus import Document, clean_names
 from topicserve_core.corpus.document import text_digest
@@ -89,21 +91,27 @@ def amend(
     return document
 
 
+class CarriedOver(NamedTuple):
+    documents: Sequence[StoredDocument]
+    removed_count: int
+    # Whether only some of the corpus has labels, which may then have been picked.
+    is_partly_labelled: bool
+
+
 def carry_documents(
     corpus: Iterable[Document], earlier: Iterable[StoredDocument], curation: Curation
-) -> tuple[Sequence[StoredDocument], int]:
-    """A new corpus as the live version's fine-tunes would have left it, and how many they removed.
-
-    `earlier` are that version's documents.
-    """
-    corrections = [document for document in earlier if document.correction]
-    corrected = {text_digest(document.text) for document in corrections}
-    by_id = {document.id: document for document in corrections}
+) -> CarriedOver:
+    """A new corpus as the live version's fine-tunes would leave it. `earlier` are its documents."""
+    corrections: defaultdict[bytes, list[StoredDocument]] = defaultdict(list)
+    for document in earlier:
+        if document.correction:
+            corrections[text_digest(document.text)].append(document)
+    by_id = {d.id: d for group in corrections.values() for d in group}
     tombstones, removed = Tombstones(curation), 0
-    # The corpus's copy of each corrected text, and the digests of the texts that it labels.
-    copies: dict[bytes, StoredDocument] = {}
+    copies: defaultdict[bytes, list[StoredDocument]] = defaultdict(list)
+    # Of the corpus's texts, of those that it labels, and of those whose labels still stand.
     digests: list[bytes] = []
-    labelled: set[bytes] = set()
+    given, labelled = set[bytes](), set[bytes]()
 
     def merged() -> Iterator[StoredDocument]:
         nonlocal removed
@@ -111,28 +119,27 @@ def carry_documents(
             # A row with no text, such as a sheet's totals, must not give the model a label.
             document = StoredDocument(d.id, d.text, d.labels if d.text else (), d.authors)
             document = amend(document, curation.label_changes, tombstones)
-            if (digest := text_digest(d.text)) in corrected:
-                copies[digest] = document
-            elif tombstones.cover(d):
+            digest, namesake = text_digest(d.text), by_id.get(d.id)
+            if tombstones.cover(d):
                 removed += 1
                 continue
-            elif d.id in by_id and is_light_edit(d, by_id[d.id]):
-                copies.setdefault(text_digest(by_id[d.id].text), document)
+            if digest in corrections:
+                copies[digest].append(document)
+            elif namesake and is_light_edit(d, namesake):
+                copies[text_digest(namesake.text)].append(document)
             else:
                 yield document
             digests.append(digest)
+            given.update([digest] if d.labels else [])
             labelled.update([digest] if document.labels else [])
-        for document in corrections:
-            # A correction that gave no labels or authors takes those that the corpus now has.
-            copy = copies.get(text_digest(document.text), document)
-            labels, authors = document.labels or copy.labels, document.authors or copy.authors
-            yield replace(document, text=copy.text, labels=labels, authors=authors, held_out=False)
+        for digest, group in corrections.items():
+            yield from _corrected_copies(group, copies[digest])
 
     documents = Spool(merged(), Document.size)
-    corrected = {text_digest(d.text) for d in documents[len(documents) - len(corrections) :]}
+    corrected = {*corrections, *(text_digest(d.text) for group in copies.values() for d in group)}
     held_out = choose_held_out(_unique(digests) - labelled - corrected, len(documents))
     # An export may have taken over the labels of fine-tunes, which were picked.
-    is_selection = len(labelled) < _FULLY_LABELLED * len(set(digests))
+    is_selection = len(given) < _FULLY_LABELLED * len(set(digests))
     candidates = labelled - corrected if is_selection else labelled
     folds = assign_folds(candidates)
     in_use = set(folds.values())
@@ -149,7 +156,25 @@ def carry_documents(
             return document
         return replace(document, fold=fold, arrival=arrival)
 
-    return Spool(map(placed, documents), Document.size), removed
+    placed_documents = Spool(map(placed, documents), Document.size)
+    return CarriedOver(placed_documents, removed, is_selection and bool(folds))
+
+
+def _corrected_copies(
+    corrections: list[StoredDocument], copies: list[StoredDocument]
+) -> Iterator[StoredDocument]:
+    """Pair the corrections of one text with the corpus's copies of it: by id, and then in order."""
+    ids = {d.id for d in corrections} & {d.id for d in copies}
+    corrections, copies = (
+        sorted(group, key=lambda d: (d.id not in ids, d.id * (d.id in ids)))
+        for group in (corrections, copies)
+    )
+    for correction, copy in zip_longest(corrections, copies):
+        correction = correction or replace(corrections[0], id=copy.id, authors=())
+        copy = copy or correction
+        # A correction that gave no labels or authors takes those that the corpus now has.
+        labels, authors = correction.labels or copy.labels, correction.authors or copy.authors
+        yield replace(correction, text=copy.text, labels=labels, authors=authors, held_out=False)
 
 
 def _unique(digests: Iterable[bytes]) -> set[bytes]:

@@ -35,6 +35,9 @@ def fine_tune(
     base = store.manifest(model)
     name, live = base.model, store.aliases(base.model).live
     removals = Edits(**{kind: getattr(edits, kind) for kind in REMOVALS})
+    warnings: list[str] = []
+    is_candidate = base.version == store.aliases(name).candidate
+    dropped = store.dropped(store.manifest(name), base)
     must_remove = bool(removals.kinds()) and not candidate_only
 
     def publish(
@@ -48,6 +51,7 @@ def fine_tune(
             revision = Revision(store, base, edits, documents, chosen)
             draft = revision.draft(folder, between(report, 0.0, 0.95))
             report("Publishing", 0.95)
+            warnings.extend(revision.private_warnings * is_job)
             parent = base.version
             if must_remove and draft.info.assessment and draft.info.assessment.reason:
                 removed = remove_from_live()
@@ -72,18 +76,24 @@ def fine_tune(
 
     assessment = manifest.assessment or Assessment()
     reason = "The request asked for a candidate only." if candidate_only else assessment.reason
+    if dropped and not recovered:
+        warnings.append(f"It builds on {base.reference}. {dropped.describe(name)}")
+    # Only promoting by number may undo a removal, or the edits made since a candidate.
+    if dropped and (is_candidate or dropped.restores_documents or dropped.restores_authors):
+        reason = reason or f"{dropped.describe(name)} Promote it by number to accept that."
     if is_live := store.release(manifest, promote=not reason, replacing=live):
         reason = ""
     elif not reason:
         reason = "Another version went live while the job ran."
-        if must_remove and not recovered:
-            remove_from_live()
     if must_remove and not is_live and not recovered:
+        if not assessment.reason:
+            remove_from_live()
         reason += " The removals went live on their own."
     outcome = {
         "version": manifest.version,
         "base_version": manifest.parent_version,
         "live": is_live,
+        "warnings": (*warnings, *assessment.warnings),
     }
     return FineTuneResult.model_validate(assessment.model_dump() | outcome | {"reason": reason})
 

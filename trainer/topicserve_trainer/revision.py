@@ -19,7 +19,7 @@ from topicserve_core.engine import Engine
 from topicserve_core.errors import InvalidInput, did_you_mean, near_matches, quoted
 from topicserve_core.manifest import Assessment, Curation, Manifest, ModelInfo, labels_of
 from topicserve_core.scoring import TopicScorer
-from topicserve_core.store.segments import StoredDocument
+from topicserve_core.store.segments import StoredDocument, read_segments
 from topicserve_core.store.store import Draft, Store
 from topicserve_trainer.build import Build, build_draft
 from topicserve_trainer.checkpoint import Checkpoint, saved_folds
@@ -32,7 +32,12 @@ from topicserve_trainer.progress import Progress
 from topicserve_trainer.sample import extend_sample
 from topicserve_trainer.sentences.cache import SentenceCache
 from topicserve_trainer.settings import TrainSettings
-from topicserve_trainer.tombstones import Tombstones, with_removed_authors, with_removed_documents
+from topicserve_trainer.tombstones import (
+    Tombstones,
+    is_made_up,
+    with_removed_authors,
+    with_removed_documents,
+)
 from topicserve_trainer.validation import Validation, engine_logits
 
 # This many documents, of several labels, are meant to move others too.
@@ -92,10 +97,27 @@ class Revision:
 
         ids = {*unwanted, *(document.id for document in given)}
         self.named = [document for document in stored if document.id in ids]
+        if unknown := unwanted - {document.id for document in self.named}:
+            self.named += [d for d in _side_documents(store, base) if d.id in unknown]
         curation = with_removed_documents(base.curation, self.named, documents)
-        self.warnings = self._unknown_removals(documents)
+        names = (
+            {name for d in (*stored, *given) for name in d.authors}
+            if edits.remove_authors
+            else set()
+        )
+        # These quote ids, and so stay out of the manifest.
+        self.private_warnings = self._unknown_removals(names)
+        known = {document.id for document in stored}
+        if renamed := [d for d in given if is_made_up(d.id) and d.id in known]:
+            id_of = {text_digest(documents[row].text): documents[row].id for row in self.fresh}
+            pairs = ((d.id, id_of[text_digest(d.text)]) for d in renamed)
+            if changed := [f"{old} as {new}" for old, new in pairs if old != new]:
+                self.private_warnings.append(
+                    "Made-up ids name other documents here, so these are stored under new ones: "
+                    f"{', '.join(changed[:_LISTED_IDS])}."
+                )
+        self.warnings: list[str] = []
         if removed := set(edits.remove_authors):
-            names = {name for document in documents for name in document.authors}
             curation = with_removed_authors(curation, removed, names)
             tombstones = Tombstones(with_removed_authors(Curation(), removed, names))
             documents = [amend(document, {}, tombstones) for document in documents]
@@ -150,14 +172,12 @@ class Revision:
         info = info.model_copy(update={"topics": tuple(topics), "patched_count": patched})
         return replace(build.draft, info=self._finish(info, self._assess(build, set(folds))))
 
-    def _unknown_removals(self, documents: Sequence[Document]) -> list[str]:
+    def _unknown_removals(self, names: set[str]) -> list[str]:
         """Asking twice is no error. An author goes by position, to keep the name out of records."""
         stored = {document.id for document in self.named}
         ids = [quoted(id) for id in self.edits.remove_documents if id not in stored]
-        places = []
-        if self.edits.remove_authors:
-            known = set(map(author_id, {name for d in documents for name in d.authors}))
-            places = [str(i) for i, id in enumerate(self.edits.remove_authors) if id not in known]
+        known = set(map(author_id, names))
+        places = [str(i) for i, id in enumerate(self.edits.remove_authors) if id not in known]
         return [
             f"{len(unknown):,} of {what}: {', '.join(unknown[:_LISTED_IDS])}"
             + (" and more." if len(unknown) > _LISTED_IDS else ".")
@@ -318,6 +338,8 @@ class Revision:
             assessment = assessment.model_copy(update={"reason": ""})
 
         warnings = [*self.warnings, *build.warnings]
+        if self.base.calibrated and not info.calibrated:
+            warnings.append("Confidence is no longer calibrated. Label 300 documents at random.")
         for label in sorted(
             self.taught_labels - {*self.base.labels, *self.edited.label_changes.values()}
         ):
@@ -333,3 +355,11 @@ class Revision:
                     "another label: documents like them are labelled otherwise."
                 )
         return assessment.model_copy(update={"warnings": tuple(warnings)})
+
+
+def _side_documents(store: Store, base: Manifest) -> list[StoredDocument]:
+    """Those that only a candidate or a version that was rolled back may have."""
+    others = filter(
+        None, map(store.reader(base.model), set(store.versions(base.model)) - {*base.lineage})
+    )
+    return read_segments(store.objects, {k for m in others for k in m.segments} - {*base.segments})

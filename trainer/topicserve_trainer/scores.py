@@ -66,6 +66,7 @@ def bootstrapped(name: str, measure: Callable[[Ints], float], count: int) -> dic
     """A measure of `count` documents, which it takes by row, and the ends of its interval."""
     value = measure(np.arange(count))
     resamples = np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
-    margin = 1.96 * float(np.std(list(map(measure, resamples))))
+    # Resampling shows no spread where nothing went wrong. The rule of three bounds that case.
+    margin = max(1.96 * float(np.std(list(map(measure, resamples)))), 3 / count)
     low, high = max(value - margin, 0.0), value + margin
     return {name: value, f"{name}_low": low, f"{name}_high": high if value > 1 else min(high, 1.0)}

@@ -59,7 +59,7 @@ def train(
         corpus = (replace(document, labels=()) for document in corpus)
     curation = live.curation if live else Curation()
     earlier = store.stream_documents(live) if live else ()
-    documents, removed = carry_documents(corpus, earlier, curation)
+    documents, removed, is_partly_labelled = carry_documents(corpus, earlier, curation)
     del corpus
     if not documents:
         raise InvalidInput(
@@ -92,6 +92,7 @@ def train(
             sentences=sentences,
             mapper=mapper,
             resume=resume,
+            test_labels=is_partly_labelled,
         )
         progress("Publishing", 0.97)
         named = name_topics(inherit_ids(build.draft.info.topics, live_topics))

@@ -30,7 +30,7 @@ def upgrade_manifest(fields: dict[str, Any]) -> dict[str, Any]:
 def upgrade_documents(documents: Sequence["StoredDocument"]) -> list["StoredDocument"]:
     """Format 1's labelled held-out documents become a fold, less those that fine-tunes picked.
 
-    Its corrections left the held-out set, and drained it of mistakes. They go back into the fold.
+    Its corrections left the held-out set, and drained it of mistakes. They form a second fold.
     """
     labelled = [document for document in documents if document.labels and not document.correction]
     last = max((text_digest(d.text) for d in labelled if d.held_out), default=b"")
@@ -42,7 +42,7 @@ def upgrade_documents(documents: Sequence["StoredDocument"]) -> list["StoredDocu
         if not document.correction:
             return replace(document, fold=0)
         if is_labelled_corpus and text_digest(document.text) <= last:
-            return replace(document, fold=0, pinned=not document.held_out)
+            return replace(document, fold=int(not document.held_out), pinned=not document.held_out)
         return replace(document, held_out=False, pinned=not document.held_out)
 
     return list(map(upgraded, documents))
