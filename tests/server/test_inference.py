@@ -40,7 +40,7 @@ def test_all_topics_and_labels_sum_to_one(stub):
 
 
 def test_it_abstains_below_the_callers_confidence(stub):
-    sure, unsure = infer(stub, [MATCH, "the"], min_confidence=0.8).results
+    sure, unsure = infer(stub, [MATCH, "the"], min_confidence=0.95).results
     assert sure.label == "Sports"
     assert unsure.status == pb.DOCUMENT_STATUS_ABSTAINED
     assert not unsure.HasField("label")
