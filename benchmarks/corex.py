@@ -7,7 +7,7 @@ import numpy as np
 from corextopic.corextopic import Corex
 from sklearn.feature_extraction.text import CountVectorizer
 
-from topicserve_core.arrays import Floats
+from topicserve_core.io.arrays import Floats
 from topicserve_core.manifest import Topic
 
 

@@ -20,13 +20,13 @@ import numpy as np
 from benchmarks.harness import corpus_file, note, table
 from tests.support import DATA
 from topicserve_core.corpus import Document, read_corpus
-from topicserve_core.edits import Edits
+from topicserve_core.edits.schema import Edits
 from topicserve_core.engine import Engine
 from topicserve_core.store.store import Store
-from topicserve_trainer.finetune import fine_tune
-from topicserve_trainer.predictions import judge, predict
-from topicserve_trainer.seeds import read_seeds
-from topicserve_trainer.settings import TrainSettings
+from topicserve_trainer.config.seeds import read_seeds
+from topicserve_trainer.config.settings import TrainSettings
+from topicserve_trainer.evaluation.predictions import classification_metrics, predict
+from topicserve_trainer.finetune.finetune import fine_tune
 from topicserve_trainer.train import train
 
 _SEEDS = {"20ng": "20ng.seeds", "dblp": "dblp.seeds", "queues": "banking77.queues"}
@@ -117,7 +117,7 @@ def figures(store: Store, *unseen: list[Document]) -> list[str]:
     reported = scores.get("accuracy")
     cells = ["none" if reported is None else f"{reported:.3f} of {count:,.0f}"]
     for documents in unseen:
-        quality = judge(predict(engine, [d.text for d in documents]), documents)
+        quality = classification_metrics(predict(engine, [d.text for d in documents]), documents)
         cells += [f"{quality.accuracy:.3f}", f"{quality.calibration_error:.3f}"]
         if reported is not None:
             variances = [

@@ -19,9 +19,9 @@ from topicserve_core.corpus import Document, read_corpus
 from topicserve_core.engine import Engine
 from topicserve_core.manifest import Topic
 from topicserve_core.store.store import Store
-from topicserve_trainer.predictions import Predictions, judge, predict
-from topicserve_trainer.seeds import read_seeds
-from topicserve_trainer.settings import Part, TrainSettings
+from topicserve_trainer.config.seeds import read_seeds
+from topicserve_trainer.config.settings import Part, TrainSettings
+from topicserve_trainer.evaluation.predictions import Predictions, classification_metrics, predict
 from topicserve_trainer.train import train
 
 Figures = dict[str, float]
@@ -65,7 +65,7 @@ def measure(variant: str, corpus: str, random_seed: int) -> Figures:
     """Train on the train file without its labels, and score the test file."""
     seeded, test = read_seeds(DATA / f"{corpus}.seeds.yaml"), read(corpus, "test")
     if variant == COREX:
-        return judge(_corex(corpus, seeded, random_seed), test).model_dump()
+        return classification_metrics(_corex(corpus, seeded, random_seed), test).model_dump()
     # Each random seed drops another group, spread over the file.
     dropped = seeded.pop(random_seed * 3 % len(seeded)) if variant == DROPPED else None
     settings = TrainSettings(
@@ -81,7 +81,9 @@ def measure(variant: str, corpus: str, random_seed: int) -> Figures:
         taken = predictions.abstained
         return {"found": taken[missed].mean(), "swallowed": taken[~missed].mean()}
     words = [word for topic in engine.info.topics for word, _ in topic.words[:25]]
-    return judge(predictions, test).model_dump() | {"diversity": len(set(words)) / len(words)}
+    return classification_metrics(predictions, test).model_dump() | {
+        "diversity": len(set(words)) / len(words)
+    }
 
 
 def _corex(corpus: str, seeded: Sequence[Topic], random_seed: int) -> Predictions:

@@ -13,7 +13,7 @@ from tests.support import COMMAND, DATA
 from topicserve_core.corpus import read_corpus
 from topicserve_core.engine import Engine
 from topicserve_core.store.store import Store
-from topicserve_trainer.seeds import read_seeds
+from topicserve_trainer.config.seeds import read_seeds
 
 _COLUMNS = ["corpus", "`topicserve train`, s", "its CPU s", "test accuracy"]
 

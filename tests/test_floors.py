@@ -6,8 +6,8 @@ import pytest
 
 from topicserve_core.corpus import read_corpus
 from topicserve_trainer.api import train
-from topicserve_trainer.author_ranking import measure_author_ranking
-from topicserve_trainer.predictions import judge, predict
+from topicserve_trainer.evaluation.author_ranking import measure_author_ranking
+from topicserve_trainer.evaluation.predictions import classification_metrics, predict
 
 
 def subsets(data, corpus, size):
@@ -25,7 +25,9 @@ def engine_of(documents, store, **options):
 
 
 def quality(engine, documents):
-    return judge(predict(engine, [document.text for document in documents]), documents)
+    return classification_metrics(
+        predict(engine, [document.text for document in documents]), documents
+    )
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,12 @@ from benchmarks.harness import table
 from topicserve_client import TopicClient
 from topicserve_core.authors.names import author_id
 from topicserve_core.corpus import Document
-from topicserve_trainer.author_ranking import DEPTH, MIN_DOCUMENTS, score_rankings, select_queries
+from topicserve_trainer.evaluation.author_ranking import (
+    DEPTH,
+    MIN_DOCUMENTS,
+    score_rankings,
+    select_queries,
+)
 
 GENSIM_AUTHORS = 500
 PROLIFIC = 10

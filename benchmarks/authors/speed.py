@@ -15,7 +15,7 @@ from benchmarks.harness import table
 from benchmarks.serving.servers import Server
 from topicserve.v1 import topics_pb2
 from topicserve_client import TopicClient
-from topicserve_trainer.author_ranking import MIN_DOCUMENTS
+from topicserve_trainer.evaluation.author_ranking import MIN_DOCUMENTS
 
 CALLS = 500
 _TURN = 50

@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.quality.cell import Cell
 from tests.support import DATA
 from topicserve_core.corpus import Document, read_corpus
-from topicserve_trainer.coherence import Reference
+from topicserve_trainer.evaluation.coherence import Reference
 
 LEAST_PAPERS_IN_CATEGORY = 200
 # Training documents, and test documents.

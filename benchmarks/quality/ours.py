@@ -12,12 +12,12 @@ from tests.support import COMMAND, write_corpus
 from topicserve_core.corpus import Document
 from topicserve_core.engine import Engine
 from topicserve_core.store.store import Store
-from topicserve_trainer.coherence import TOP_WORDS
-from topicserve_trainer.device import choose_training_device
-from topicserve_trainer.evaluate import evaluate
-from topicserve_trainer.sentences.cache import SentenceCache
-from topicserve_trainer.settings import DEFAULT_SENTENCE_ENCODER, TrainSettings
+from topicserve_trainer.config.settings import DEFAULT_SENTENCE_ENCODER, TrainSettings
+from topicserve_trainer.evaluation.coherence import TOP_WORDS
+from topicserve_trainer.evaluation.evaluate import evaluate
+from topicserve_trainer.nn.sentences.cache import SentenceCache
 from topicserve_trainer.train import train as train_model
+from topicserve_trainer.training.device import choose_training_device
 
 EXPERT_SAMPLE = 500
 # Written once, before any figure was seen.

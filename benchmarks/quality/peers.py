@@ -12,11 +12,11 @@ from sklearn.svm import LinearSVC
 from benchmarks.quality import corpora
 from benchmarks.quality.cell import Cell, Figures
 from topicserve_core.corpus import Document
-from topicserve_trainer.coherence import TOP_WORDS, Reference, reference_words
-from topicserve_trainer.predictions import Predictions, judge
+from topicserve_trainer.evaluation.coherence import TOP_WORDS, Reference, reference_words
+from topicserve_trainer.evaluation.predictions import Predictions, classification_metrics
 
 # As in the FANToM paper.
-_LEAST_PAPERS_BY_AUTHOR = 10
+_MIN_PAPERS_BY_AUTHOR = 10
 
 
 def svm(cell: Cell, train: list[Document], test: list[Document]) -> Figures:
@@ -36,10 +36,12 @@ def svm(cell: Cell, train: list[Document], test: list[Document]) -> Figures:
         model = OneVsRestClassifier(LinearSVC(random_state=cell.seed)).fit(features, truth)
         scores = model.decision_function(tfidf.transform(document.text for document in test))
         said = _best_label(labels, scores)
-        variants.append(judge(said, test))
+        variants.append(classification_metrics(said, test))
         if cell.labels == "categories":
-            variants.append(judge(said._replace(selected=scores > 0), test))
-            variants.append(judge(said._replace(selected=said.selected | (scores > 0)), test))
+            variants.append(classification_metrics(said._replace(selected=scores > 0), test))
+            variants.append(
+                classification_metrics(said._replace(selected=said.selected | (scores > 0)), test)
+            )
     best = max(variants, key=lambda quality: quality.micro_f1)
     return best.model_dump(exclude={"calibration_error"})  # Its scores are not probabilities.
 
@@ -58,7 +60,7 @@ def labelled_lda(cell: Cell, train: list[Document], test: list[Document]) -> Fig
     unseen = [model.make_doc(split(document.text) or ["?"]) for document in test]
     scores = np.array(model.infer(unseen, workers=1)[0], dtype=float)
     topics = [[word for word, _ in model.get_topic_words(k, 25)] for k in range(model.k)]
-    quality = judge(_best_label(list(model.topic_label_dict), scores), test)
+    quality = classification_metrics(_best_label(list(model.topic_label_dict), scores), test)
     return quality.model_dump() | corpora.wikipedia().measure(topics).model_dump()
 
 
@@ -68,7 +70,7 @@ def author_topic_model(cell: Cell, train: list[Document], test: list[Document]) 
     from gensim.models import AuthorTopicModel
 
     papers = Counter(name for document in train for name in document.authors)
-    frequent = {name for name, count in papers.items() if count >= _LEAST_PAPERS_BY_AUTHOR}
+    frequent = {name for name, count in papers.items() if count >= _MIN_PAPERS_BY_AUTHOR}
     theirs = [document for document in train if frequent.intersection(document.authors)]
     works = defaultdict(list)
     for row, document in enumerate(theirs):
@@ -92,7 +94,7 @@ def author_topic_model(cell: Cell, train: list[Document], test: list[Document]) 
     for _ in range(20):
         weights *= unseen.multiply(1 / (weights @ topic_words + 1e-12)) @ topic_words.T
         weights = normalize(weights, norm="l1")
-    quality = judge(_best_label([], weights), test)
+    quality = classification_metrics(_best_label([], weights), test)
     topics = words[np.argsort(-topic_words)[:, :25]].tolist()
     return quality.model_dump() | corpora.wikipedia().measure(topics).model_dump()
 

@@ -10,7 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from topicserve_core.manifest import Manifest
-from topicserve_core.terminal import escape_controls
+from topicserve_core.system.terminal import escape_controls
 
 _SHOWN_WORDS = 8
 # Each score, and the key of its count.

@@ -52,7 +52,7 @@ def _run() -> None:
         config=apply_settings_file,
     )
     for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
-        app.command(f"topicserve_cli.{target}", name=name, help=summary, sort_key=order)
+        app.command(f"topicserve_cli.commands.{target}", name=name, help=summary, sort_key=order)
     try:
         app()
     except TopicserveError as error:

@@ -25,7 +25,7 @@ def apply_settings_file(app: App, commands: tuple[str, ...], arguments: Argument
     # Imported late: only the train extra has PyYAML.
     from yaml import MappingNode
 
-    from topicserve_trainer.yaml_file import Mistake, entries, values_of, yaml_file
+    from topicserve_trainer.config.yaml_file import Mistake, entries, values_of, yaml_file
 
     with yaml_file(path) as root:
         if root is None:

@@ -5,13 +5,13 @@ from contextlib import aclosing
 from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar, Unpack, overload
 
 from topicserve_client.arguments import Name
-from topicserve_client.async_connection import AsyncConnection
-from topicserve_client.channel import DEFAULT_TARGET, DEFAULT_TIMEOUT, Endpoint, Security
 from topicserve_client.jobs import AsyncJob
 from topicserve_client.methods import authors, documented_as, inference, models, tuning
 from topicserve_client.methods.authors import InterestsOptions
 from topicserve_client.plans import Call, Chunks, Pages
 from topicserve_client.results import AuthorProfile, JobStatus
+from topicserve_client.transport.async_connection import AsyncConnection
+from topicserve_client.transport.channel import DEFAULT_TARGET, DEFAULT_TIMEOUT, Endpoint, Security
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -4,13 +4,13 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar, Unpack, overload
 
 from topicserve_client.arguments import Name
-from topicserve_client.channel import DEFAULT_TARGET, DEFAULT_TIMEOUT, Endpoint, Security
-from topicserve_client.connection import Connection
 from topicserve_client.jobs import Job
 from topicserve_client.methods import authors, documented_as, inference, models, tuning
 from topicserve_client.methods.authors import InterestsOptions
 from topicserve_client.plans import Call, Chunks, Pages
 from topicserve_client.results import AuthorProfile, JobStatus
+from topicserve_client.transport.channel import DEFAULT_TARGET, DEFAULT_TIMEOUT, Endpoint, Security
+from topicserve_client.transport.connection import Connection
 
 P = ParamSpec("P")
 T = TypeVar("T")

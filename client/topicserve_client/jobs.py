@@ -11,10 +11,10 @@ import grpc
 
 from topicserve.v1 import jobs_pb2
 from topicserve_client import errors, replies
-from topicserve_client.async_connection import AsyncConnection
-from topicserve_client.connection import Connection
 from topicserve_client.methods import tuning
 from topicserve_client.results import JobResult, JobState, JobStatus
+from topicserve_client.transport.async_connection import AsyncConnection
+from topicserve_client.transport.connection import Connection
 
 _log = logging.getLogger("topicserve_client")
 

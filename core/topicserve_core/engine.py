@@ -9,14 +9,14 @@ import numpy as np
 
 from topicserve_core.analysis.analyzer import Analyzer
 from topicserve_core.analysis.vocabulary import Features, is_wordlike
-from topicserve_core.arrays import Floats, Ints
 from topicserve_core.authors.index import AuthorIndex
 from topicserve_core.errors import NotReady, TopicserveError
+from topicserve_core.inference.runtime import Device, OnnxEncoder
+from topicserve_core.inference.scoring import TopicScorer
+from topicserve_core.inference.sentences.encoder import SentenceEncoder
+from topicserve_core.inference.sentences.reader import SentenceReader
+from topicserve_core.io.arrays import Floats, Ints
 from topicserve_core.manifest import ModelInfo, Topic
-from topicserve_core.runtime import Device, OnnxEncoder
-from topicserve_core.scoring import TopicScorer
-from topicserve_core.sentences.encoder import SentenceEncoder
-from topicserve_core.sentences.reader import SentenceReader
 from topicserve_core.store.copies import Folder
 from topicserve_core.store.store import Store
 

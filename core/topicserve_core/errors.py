@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from rapidfuzz import fuzz, process, utils
 
-from topicserve_core.terminal import escape_controls
+from topicserve_core.system.terminal import escape_controls
 
 _QUOTED_CHARACTERS = 80
 

@@ -12,24 +12,25 @@ import uvloop
 from grpc_health.v1 import health_pb2_grpc
 
 from topicserve_core.errors import NotReady
-from topicserve_core.runtime import choose_device
+from topicserve_core.inference.runtime import choose_device
 from topicserve_core.store.store import Store
-from topicserve_server import metrics, ports
-from topicserve_server.access import Tokens, tls_credentials
-from topicserve_server.authors import AuthorService
-from topicserve_server.calls import Calls
-from topicserve_server.catalogue import CatalogueService
-from topicserve_server.child_worker import ChildWorker
-from topicserve_server.inference import InferenceService
-from topicserve_server.jobs import JobService
-from topicserve_server.monitor import monitor
+from topicserve_server.process import ports
+from topicserve_server.process.child_worker import ChildWorker
+from topicserve_server.process.siblings import POLL_SECONDS, Siblings, Stage
 from topicserve_server.registry import Registry
-from topicserve_server.requests import MAX_MESSAGE_BYTES
-from topicserve_server.rpc import add_handlers
 from topicserve_server.scheduler import Scheduler
+from topicserve_server.services.authors import AuthorService
+from topicserve_server.services.catalogue import CatalogueService
+from topicserve_server.services.inference import InferenceService
+from topicserve_server.services.jobs import JobService
 from topicserve_server.settings import ServerSettings
-from topicserve_server.siblings import POLL_SECONDS, Siblings, Stage
-from topicserve_server.tracing import start_tracing
+from topicserve_server.telemetry import metrics
+from topicserve_server.telemetry.monitor import monitor
+from topicserve_server.telemetry.tracing import start_tracing
+from topicserve_server.transport.access import Tokens, tls_credentials
+from topicserve_server.transport.calls import Calls
+from topicserve_server.transport.requests import MAX_MESSAGE_BYTES
+from topicserve_server.transport.rpc import add_handlers
 
 _log = logging.getLogger(__name__)
 

@@ -11,14 +11,14 @@ from typing import NamedTuple, cast
 
 from topicserve_core.engine import Engine
 from topicserve_core.errors import InvalidInput, NotFound, NotReady, TopicserveError, Unavailable
+from topicserve_core.inference.runtime import Device
 from topicserve_core.manifest import Manifest
-from topicserve_core.runtime import Device
 from topicserve_core.store.references import Reference
 from topicserve_core.store.store import Store, manifest_key
-from topicserve_server import metrics
-from topicserve_server.health import Health
-from topicserve_server.model_health import ModelHealth
-from topicserve_server.siblings import Siblings
+from topicserve_server.process.siblings import Siblings
+from topicserve_server.telemetry import metrics
+from topicserve_server.telemetry.health import Health
+from topicserve_server.telemetry.model_health import ModelHealth
 
 _log = logging.getLogger(__name__)
 

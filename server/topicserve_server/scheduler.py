@@ -10,9 +10,9 @@ import time
 from itertools import groupby
 
 from topicserve_core.engine import Options
-from topicserve_server.batcher import Batcher, Deliver, text_cost
-from topicserve_server.calls import Calls
+from topicserve_server.batching import Batcher, Deliver, text_cost
 from topicserve_server.registry import Served
+from topicserve_server.transport.calls import Calls
 
 # In characters.
 _BATCH_COST = 48_000

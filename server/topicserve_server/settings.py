@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from topicserve_core.logs import LogSettings
-from topicserve_server.child_worker import Command
+from topicserve_core.system.logs import LogSettings
+from topicserve_server.process.child_worker import Command
 
 
 @dataclass(frozen=True)

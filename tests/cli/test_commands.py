@@ -10,7 +10,13 @@ from tests.support import SAMPLE, republish, topicserve, write_corpus
 def test_train_prints_a_summary_and_a_retrain_is_a_candidate(store):
     result = topicserve("train", SAMPLE, "--name", "news", "--store", store.objects.root)
     assert result.returncode == 0, result.stderr
-    for part in ("Sports", "football", "accuracy", "keeps the documents", "news@2 is the candidate"):
+    for part in (
+        "Sports",
+        "football",
+        "accuracy",
+        "keeps the documents",
+        "news@2 is the candidate",
+    ):
         assert part in result.stdout
     assert store.aliases("news").live == 1
 

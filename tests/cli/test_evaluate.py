@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import binomtest
 
 from tests.support import SAMPLE, write_corpus
-from topicserve_cli.evaluate import evaluate
+from topicserve_cli.commands.evaluate import evaluate
 from topicserve_core.engine import Engine
 from topicserve_core.store.store import Store
 

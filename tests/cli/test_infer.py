@@ -11,9 +11,9 @@ import pytest
 from pyarrow import parquet
 
 from tests.support import COMMAND, SAMPLE, topicserve
-from topicserve_cli.infer import infer
+from topicserve_cli.commands.infer import infer
 from topicserve_core.errors import InvalidInput
-from topicserve_core.result_files import as_plain_cell
+from topicserve_core.io.result_files import as_plain_cell
 
 CORPUS = 'id;text\n007;A hockey match\n=1+1;\n007;"A recipe, with butter"\nZoë;zzyzx\n'
 IDS = ["007", "=1+1", "007", "Zoë"]

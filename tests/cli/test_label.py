@@ -13,7 +13,7 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from tests.support import COMMAND, wait_until, write_corpus
-from topicserve_cli.label import label
+from topicserve_cli.commands.label import label
 from topicserve_core.corpus import read_corpus
 from topicserve_core.errors import Conflict, InvalidInput, NotReady
 from topicserve_core.store.store import Store

@@ -10,9 +10,9 @@ import unicodedata
 import pytest
 
 from tests.support import topicserve, write_corpus
-from topicserve_cli.infer import infer
+from topicserve_cli.commands.infer import infer
 from topicserve_core.errors import InvalidInput
-from topicserve_core.result_files import Shape, write_results
+from topicserve_core.io.result_files import Shape, write_results
 
 SPORTS, SHOWN = "Sp\x1b[2J\x9b\u202e\x07orts", r"Sp\x1b[2J\x9b\u202e\x07orts"
 BOTH = "The coach praised the hockey team after the match. The recipe needs butter and an oven."
@@ -52,7 +52,8 @@ def test_commands_spell_out_control_characters(trained):
 def test_errors_and_logs_spell_them_out_too():
     assert str(InvalidInput(f"No {SPORTS}.")) == f"No {SHOWN}."
     script = (
-        "import logging, sys; from topicserve_core.logs import *; start_logging(LogSettings()); "
+        "import logging, sys; from topicserve_core.system.logs import *; "
+        "start_logging(LogSettings()); "
         f"logging.warning('No %s', {SPORTS!r}, extra={{'model': 'a\\nb\\r'}})"
     )
     log = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 from cyclopts import App, Parameter
 
+from topicserve_cli.commands.train import train
 from topicserve_cli.settings_file import apply_settings_file
-from topicserve_cli.train import train
 from topicserve_core.errors import InvalidInput
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.programs import background, program
 from tests.support import COMMAND, wait_until
-from topicserve_core.cores import usable_cores
+from topicserve_core.system.cores import usable_cores
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ OTHER_VERSIONS = range(2, 10)
 @pytest.fixture
 def unlike_versions(store, sample):
     """Every later version of `news` has labels in capitals, and other weights than the first."""
-    from topicserve_trainer.settings import TrainSettings
+    from topicserve_trainer.config.settings import TrainSettings
     from topicserve_trainer.train import train
 
     shouted = [replace(d, labels=tuple(map(str.upper, d.labels))) for d in sample[:300]]

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from tests.support import write_corpus
-from topicserve_core import spool
+from topicserve_core.io import spool
 from topicserve_core.store.store import Store
 
 
@@ -14,12 +14,12 @@ def empty_store(tmp_path):
 
 @pytest.fixture
 def small_memory(monkeypatch):
-    """Limits so low that the sample corpus is spooled, analysed in parts and cut into windows."""
+    """Limits so low that the sample corpus is spooled, analysed in parts and cut into shards."""
     monkeypatch.setattr(spool, "_BYTES_IN_MEMORY", 10_000)
-    monkeypatch.setattr(spool, "_BYTES_A_BATCH", 5_000)
-    monkeypatch.setattr("topicserve_trainer.tokenized._BYTES_A_PART", 30_000)
-    monkeypatch.setattr("topicserve_trainer.windows._MOST_DOCUMENTS", 150)
-    monkeypatch.setattr("topicserve_trainer.assess._SCORED_AT_ONCE", 100)
+    monkeypatch.setattr(spool, "_BYTES_PER_BATCH", 5_000)
+    monkeypatch.setattr("topicserve_trainer.data.tokenization._BYTES_PER_PART", 30_000)
+    monkeypatch.setattr("topicserve_trainer.data.shards._MAX_DOCUMENTS", 150)
+    monkeypatch.setattr("topicserve_trainer.export.author_index._SCORED_AT_ONCE", 100)
 
 
 @pytest.fixture(scope="session")

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from tests.support import COMMAND, wait_until
-from topicserve_core.cores import usable_cores
 from topicserve_core.store.store import Store
+from topicserve_core.system.cores import usable_cores
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")]
 

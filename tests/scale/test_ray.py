@@ -7,13 +7,13 @@ import pytest
 
 from tests.scale.ray_cluster import RayCluster, can_isolate
 from tests.support import SAMPLE, free_ports, topicserve, wait_until
-from topicserve_core.cluster import mapper_for
 from topicserve_core.errors import InvalidInput, Unavailable
 from topicserve_core.store.store import Store
+from topicserve_core.system.cluster import mapper_for
 
 ENDLESS = """
 import itertools, sys
-from topicserve_core.cluster import mapper_for
+from topicserve_core.system.cluster import mapper_for
 from topicserve_core.errors import InvalidInput
 
 def double(number):

@@ -11,10 +11,10 @@ import pytest
 
 from tests.support import COMMAND, SAMPLE, SAMPLE_SEEDS, topicserve, wait_until
 from topicserve_core.store.store import Store
-from topicserve_trainer import resume
-from topicserve_trainer.seeds import read_seeds
-from topicserve_trainer.settings import TrainSettings
+from topicserve_trainer.config.seeds import read_seeds
+from topicserve_trainer.config.settings import TrainSettings
 from topicserve_trainer.train import train
+from topicserve_trainer.training import resume
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +57,7 @@ def slow(**settings):
     return pytest.param(settings, marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize("windows", ["one", "several"])
+@pytest.mark.parametrize("shards", ["one", "several"])
 @pytest.mark.parametrize(
     "chosen",
     [
@@ -68,8 +68,8 @@ def slow(**settings):
         *(slow(backbone=backbone) for backbone in ("etm", "ecrtm", "scholar")),
     ],
 )
-def test_a_resumed_training_gives_the_same_model(sample, empty_store, chosen, windows, request):
-    if windows == "several":
+def test_a_resumed_training_gives_the_same_model(sample, empty_store, chosen, shards, request):
+    if shards == "several":
         request.getfixturevalue("small_memory")
     documents = [replace(d, labels=()) if row % 3 else d for row, d in enumerate(sample)]
     settings = TrainSettings(epochs=8, **chosen)

@@ -9,16 +9,16 @@ from scipy.sparse import csr_array
 
 from tests.support import SAMPLE_SEEDS
 from topicserve_core.corpus import Document
-from topicserve_core.edits import Edits
+from topicserve_core.edits.schema import Edits
 from topicserve_core.engine import Engine
-from topicserve_core.spool import Spool
+from topicserve_core.io.spool import Spool
 from topicserve_core.store.store import Store
-from topicserve_trainer import tally
-from topicserve_trainer.finetune import fine_tune
-from topicserve_trainer.seeds import read_seeds
-from topicserve_trainer.settings import TrainSettings
+from topicserve_trainer.config.seeds import read_seeds
+from topicserve_trainer.config.settings import TrainSettings
+from topicserve_trainer.data import frequencies
+from topicserve_trainer.data.shards import plan_shards
+from topicserve_trainer.finetune.finetune import fine_tune
 from topicserve_trainer.train import train
-from topicserve_trainer.windows import plan_windows
 
 
 def accuracy(store, name, documents):
@@ -56,44 +56,44 @@ def test_a_streamed_corpus_gives_the_same_terms_and_as_good_a_model(
 
 
 @pytest.mark.parametrize("kind", ["fantom", "s2vntm"])
-def test_unlabelled_documents_are_guessed_in_every_window(sample, small_memory, empty_store, kind):
+def test_unlabelled_documents_are_guessed_in_every_shard(sample, small_memory, empty_store, kind):
     documents = [d if row % 5 == 0 else replace(d, labels=()) for row, d in enumerate(sample)]
     seeded = read_seeds(SAMPLE_SEEDS) if kind == "s2vntm" else []
     train(documents, "news", empty_store, TrainSettings(kind=kind), seeded=seeded, device="cpu")
     assert accuracy(empty_store, "news", sample) > 0.8
 
 
-def test_windows_cover_a_sorted_corpus_evenly_and_the_first_has_every_label():
+def test_shards_cover_a_sorted_corpus_evenly_and_the_first_has_every_label():
     label = np.arange(1_000_000) // 250_000
     label[-1] = 4
     labels = csr_array((np.ones(len(label)), label, np.arange(len(label) + 1)))
     special = np.arange(len(label)) % 100 == 0
-    windows = plan_windows(250 * len(label), labels, special, [7], random_seed=0)
-    assert np.array_equal(np.unique(np.concatenate(windows)), np.arange(len(label)))
-    assert {7, len(label) - 1} <= set(windows[0])
-    for rows in windows:
+    shards = plan_shards(250 * len(label), labels, special, [7], random_seed=0)
+    assert np.array_equal(np.unique(np.concatenate(shards)), np.arange(len(label)))
+    assert {7, len(label) - 1} <= set(shards[0])
+    for rows in shards:
         assert np.array_equal(rows[:10_000], np.flatnonzero(special))
         assert len(set(rows)) == len(rows) < 80_000
         assert np.bincount(label[rows])[:4] / len(rows) == pytest.approx(0.25, abs=0.03)
 
 
-def test_a_few_long_documents_are_cut_into_windows_too():
+def test_a_few_long_documents_are_cut_into_shards_too():
     labels = csr_array(np.eye(2)[np.arange(5_000) % 2])
-    windows = plan_windows(5_000 * 30_000, labels, np.zeros(5_000, bool), [], random_seed=0)
-    assert max(map(len, windows)) < 600
+    shards = plan_shards(5_000 * 30_000, labels, np.zeros(5_000, bool), [], random_seed=0)
+    assert max(map(len, shards)) < 600
 
 
-def test_full_tallies_keep_the_common_and_the_required(monkeypatch):
-    monkeypatch.setattr(tally, "_MOST_WORDS", 2_000)
-    monkeypatch.setattr(tally, "_MOST_PHRASES", 2_000)
+def test_full_counters_keep_the_common_and_the_required(monkeypatch):
+    monkeypatch.setattr(frequencies, "_MAX_WORDS", 2_000)
+    monkeypatch.setattr(frequencies, "_MAX_PHRASES", 2_000)
     random, rare = np.random.default_rng(0), 10**15
     parts = [np.unique(random.zipf(1.2, 2_000) % 10**12, return_counts=True) for _ in range(50)]
     parts[0] = np.append(parts[0][0], rare), np.append(parts[0][1], 1)
-    exact, words = Counter(), tally.WordTally()
+    exact, words = Counter(), frequencies.WordFrequencies()
     for keys, counts in parts:
         exact.update(dict(zip(keys.tolist(), counts.tolist(), strict=True)))
         words.add(keys.tolist(), counts.tolist(), [{rare}])
-    phrases = dict(zip(*tally.tally_phrases(parts, np.array([rare])), strict=True))
+    phrases = dict(zip(*frequencies.count_phrases(parts, np.array([rare])), strict=True))
     assert len(exact) > 10_000
     for found in (words.counts, phrases):
         assert len(found) <= 2_000

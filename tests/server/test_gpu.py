@@ -3,8 +3,8 @@ import pytest
 from tests.support import SAMPLE, Server, topicserve
 from topicserve_client import TopicClient
 from topicserve_core.engine import Engine
-from topicserve_core.parity import compare
-from topicserve_core.runtime import choose_device
+from topicserve_core.inference.parity import compare
+from topicserve_core.inference.runtime import choose_device
 from topicserve_core.store.store import Store
 
 DEVICE, WHY_NOT = choose_device("auto")

@@ -23,7 +23,7 @@ def version(client, model):
 
 
 def test_a_retrain_keeps_ids_and_waits_to_be_promoted(server, client, new_model, sample):
-    from topicserve_trainer.settings import TrainSettings
+    from topicserve_trainer.config.settings import TrainSettings
     from topicserve_trainer.train import train
 
     store = Store(server.store)

@@ -6,9 +6,9 @@ from prometheus_client import REGISTRY
 from tests.support import topicserve
 from topicserve.v1.models_pb2 import ListModelsRequest
 from topicserve_core.errors import NotFound
-from topicserve_server.catalogue import CatalogueService
+from topicserve_server.process.siblings import Siblings
 from topicserve_server.registry import Registry
-from topicserve_server.siblings import Siblings
+from topicserve_server.services.catalogue import CatalogueService
 
 
 def failures(model):

@@ -3,10 +3,10 @@ import pytest
 
 from tests.support import SAMPLE, Server, republish, topicserve
 from topicserve_client import TopicClient
-from topicserve_core.edits import Edits
+from topicserve_core.edits.schema import Edits
 from topicserve_core.errors import InvalidInput, NotReady
 from topicserve_trainer.api import load, train
-from topicserve_trainer.finetune import fine_tune
+from topicserve_trainer.finetune.finetune import fine_tune
 
 
 def test_a_dataframe_and_seeds_train_the_next_version(store):

@@ -7,7 +7,7 @@ from topicserve_core.corpus import Document
 from topicserve_core.engine import Engine
 from topicserve_core.errors import InvalidInput, NotReady
 from topicserve_core.store.store import Store
-from topicserve_trainer.settings import TrainSettings
+from topicserve_trainer.config.settings import TrainSettings
 from topicserve_trainer.train import train
 
 

@@ -20,15 +20,15 @@ from topicserve_core.corpus.objects import Data, read_data
 from topicserve_core.corpus.options import NONE
 from topicserve_core.engine import Engine, Options
 from topicserve_core.errors import InvalidInput, near_matches, quoted
+from topicserve_core.inference.runtime import DeviceChoice, choose_device
+from topicserve_core.inference.tagging import tag
 from topicserve_core.manifest import Manifest, Topic
-from topicserve_core.runtime import DeviceChoice, choose_device
 from topicserve_core.store.references import Reference as ModelReference
 from topicserve_core.store.references import check_name
 from topicserve_core.store.store import Store
-from topicserve_core.tagging import tag
-from topicserve_trainer.coherence import Reference
-from topicserve_trainer.evaluate import evaluate_version
-from topicserve_trainer.flags import FLAGS, settings_of_flags
+from topicserve_trainer.config.flags import FLAGS, settings_of_flags
+from topicserve_trainer.evaluation.coherence import Reference
+from topicserve_trainer.evaluation.evaluate import evaluate_version
 from topicserve_trainer.progress import Progress, silent
 
 __all__ = ["Model", "load", "train"]
@@ -132,7 +132,7 @@ def train(
     `options` are the flags of `topicserve train`, as in topics=20 or text_column="body".
     """
     # Imported late, so that `load` works without the train extra.
-    from topicserve_trainer.seeds import read_seeds, seeds_of
+    from topicserve_trainer.config.seeds import read_seeds, seeds_of
     from topicserve_trainer.train import train as train_version
 
     check_name(name)

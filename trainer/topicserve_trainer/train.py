@@ -5,20 +5,20 @@ from dataclasses import dataclass, replace
 
 from topicserve_core.corpus import Document
 from topicserve_core.errors import InvalidInput
+from topicserve_core.inference.runtime import DeviceChoice
 from topicserve_core.manifest import Curation, Manifest, Topic
-from topicserve_core.parallel import Mapper, on_all_cores
-from topicserve_core.runtime import DeviceChoice
 from topicserve_core.store.store import Store
-from topicserve_trainer.build import build_draft
-from topicserve_trainer.curation import carry_documents, carry_topics
-from topicserve_trainer.describe import name_topics
-from topicserve_trainer.device import choose_training_device
-from topicserve_trainer.identity import inherit_ids, inherit_start
-from topicserve_trainer.plan import plan_topics
+from topicserve_core.system.parallel import Mapper, on_all_cores
+from topicserve_trainer.config.settings import DEFAULT_SENTENCE_ENCODER, TrainSettings
+from topicserve_trainer.finetune.carry_over import carry_documents, carry_topics
+from topicserve_trainer.nn.sentences.cache import SentenceCache
+from topicserve_trainer.pipeline import build_draft
 from topicserve_trainer.progress import Progress, silent
-from topicserve_trainer.resume import identify_run, resumable
-from topicserve_trainer.sentences.cache import SentenceCache
-from topicserve_trainer.settings import DEFAULT_SENTENCE_ENCODER, TrainSettings
+from topicserve_trainer.topics.allocation import plan_topics
+from topicserve_trainer.topics.matching import inherit_ids, inherit_start
+from topicserve_trainer.topics.top_words import name_topics
+from topicserve_trainer.training.device import choose_training_device
+from topicserve_trainer.training.resume import identify_run, resumable
 
 
 @dataclass(frozen=True)

@@ -9,18 +9,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from topicserve_core.cores import usable_cores
 from topicserve_core.corpus import Document
-from topicserve_core.edits import FineTuneResult
+from topicserve_core.edits.schema import FineTuneResult
 from topicserve_core.jobs.queue import JobQueue
 from topicserve_core.jobs.records import JobRequest
 from topicserve_core.jobs.runner import Runner, Work
 from topicserve_core.store.copies import delete_unused
 from topicserve_core.store.store import Store
+from topicserve_core.system.cores import usable_cores
 from topicserve_trainer.progress import Progress
 
 if TYPE_CHECKING:
-    from topicserve_core.runtime import DeviceChoice
+    from topicserve_core.inference.runtime import DeviceChoice
 
 _log = logging.getLogger(__name__)
 
@@ -75,8 +75,8 @@ def _warm_up(location: str, device: "DeviceChoice") -> Work:
     """Load what a job needs, so that the first is as quick as the rest."""
     import torch
 
-    from topicserve_trainer.device import choose_training_device
-    from topicserve_trainer.finetune import fine_tune
+    from topicserve_trainer.finetune.finetune import fine_tune
+    from topicserve_trainer.training.device import choose_training_device
 
     training_device = choose_training_device(device)
     _log.info("Jobs run on %s, with %d CPU threads", training_device, torch.get_num_threads())

@@ -17,7 +17,7 @@ from benchmarks.harness import note, table
 from benchmarks.serving import load, peers
 from benchmarks.serving.servers import Server, running
 from benchmarks.serving.workload import Corpus, batches
-from topicserve_client.channel import DEFAULT_TIMEOUT
+from topicserve_client.transport.channel import DEFAULT_TIMEOUT
 
 _FACTOR = 5
 _SIZES = (256, 64, 8, 1)

@@ -14,7 +14,7 @@ import numpy as np
 from topicserve_core.analysis.rules import TokenizerRules
 from topicserve_core.analysis.tokenizer import Tokenizer
 from topicserve_core.analysis.vocabulary import UNKNOWN, Vocabulary, Weighting, WordSequences
-from topicserve_core.arrays import read_arrays, write_arrays
+from topicserve_core.io.arrays import read_arrays, write_arrays
 from topicserve_core.record import Record
 
 _DEFINITION_FILE = "analysis.json"

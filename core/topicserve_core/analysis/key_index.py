@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from topicserve_core.arrays import Ints
+from topicserve_core.io.arrays import Ints
 
 _MIXER = np.int64(-7_046_029_254_386_353_131)  # 2**64 over the golden ratio.
 _SLOTS_PER_KEY = 8

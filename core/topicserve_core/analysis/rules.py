@@ -40,7 +40,7 @@ _OTHER_UNSPACED = "\u0e01-\u0fda\u1000-\u109f\u1780-\u17ff"
 _NEED_A_SEGMENTER = {"ko": "Korean", "th": "Thai", "vi": "Vietnamese"}
 _SEGMENT_IT = "Put spaces between its words, and give --language xx."
 _CHECKED_TEXTS = 500
-_MOST_UNSEGMENTED = 0.2
+_MAX_UNSEGMENTED = 0.2
 
 
 class TokenizerRules(Record):
@@ -108,7 +108,7 @@ class TokenizerRules(Record):
             # A segmented word is seldom this long, and a clause is seldom shorter.
             clauses = re.compile(f"[{characters}]{{{7 if characters == _HAN_AND_KANA else 15},}}")
             found = [t for t in sample if 3 * sum(map(len, clauses.findall(t))) > len(t)]
-            if len(found) > _MOST_UNSEGMENTED * len(sample):
+            if len(found) > _MAX_UNSEGMENTED * len(sample):
                 raise InvalidInput(
                     f"--language {self.language} splits words at spaces, but "
                     f"{len(found) / len(sample):.0%} of the documents are written without them, "

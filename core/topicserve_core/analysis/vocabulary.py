@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from topicserve_core.analysis.key_index import KeyIndex
-from topicserve_core.arrays import Floats, Ints, Mask
+from topicserve_core.io.arrays import Floats, Ints, Mask
 from topicserve_core.record import Record
 
 UNKNOWN = -1

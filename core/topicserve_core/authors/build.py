@@ -13,14 +13,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse import csr_array, get_index_dtype
 
-from topicserve_core.arrays import Floats, Ints, Mask, Spill
-from topicserve_core.authors import habits, rare_words
+from topicserve_core.authors import rare_words
+from topicserve_core.authors import style_features as habits
 from topicserve_core.authors.bylines import Bylines, credit_of
+from topicserve_core.authors.external_sort import ExternalSort
 from topicserve_core.authors.layout import SpilledMatrix, Strings, write_tables
 from topicserve_core.authors.names import author_id, loose_id, search_key
-from topicserve_core.authors.piles import Piles
 from topicserve_core.authors.vectors import largest, unit_rows
 from topicserve_core.corpus import Document
+from topicserve_core.io.arrays import Floats, Ints, Mask, Spill
 
 _BLOCK_DOCUMENTS = 4096
 # Terms in more documents than both of these say little, and would be most of a search's work.
@@ -129,7 +130,7 @@ class _Build:
 
         rare_uses, texts = self._spill(np.uint64), signed_texts()
         with closing(self._spill(np.uint64)) as all_uses:
-            piles = Piles([all_uses], rare_words.edges(self._pile_count))
+            piles = ExternalSort([all_uses], rare_words.edges(self._pile_count))
             while block := list(islice(texts, self._block_documents)):
                 piles.deal(rare_words.uses(block, first_row=len(ids) - len(block)))
             for [uses] in piles:
@@ -161,7 +162,9 @@ class _Build:
         index = get_index_dtype(maxval=entries)
         term_starts = np.concatenate([[0], frequencies.cumsum()]).astype(index)
         edges = term_starts.searchsorted(np.linspace(0, entries, self._pile_count + 1)[1:-1])
-        piles = Piles([self._spill(np.int32), self._spill(index), self._spill(np.float32)], edges)
+        piles = ExternalSort(
+            [self._spill(np.int32), self._spill(index), self._spill(np.float32)], edges
+        )
 
         values, terms = self._spill(np.float32), self._spill(index)
         sizes, totals, first_row = [[0]], [], 0

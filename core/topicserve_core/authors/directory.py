@@ -7,17 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz import fuzz
 
-from topicserve_core.arrays import Ints
 from topicserve_core.authors.layout import AuthorTables
 from topicserve_core.authors.names import ID, author_id, loose_id, search_key
 from topicserve_core.authors.vectors import largest
 from topicserve_core.errors import NotFound, quoted
+from topicserve_core.io.arrays import Ints
 
 _WORD_BREAK = re.compile(r"[\s,.]+")
 _SHORTLIST = 200
 _SUGGESTIONS = 3
-_MOST_LISTED = 10
-_LEAST_LIKENESS = 70
+_MAX_LISTED = 10
+_MIN_LIKENESS = 70
 # How far behind the best suggestion another may be.
 _LIKENESS_MARGIN = 10
 
@@ -101,13 +101,13 @@ class Directory:
             for number in self._sharing_letter_pairs(key)
         }
         closest = sorted(likeness, key=lambda number: (-likeness[number], number))[:_SUGGESTIONS]
-        least = max(_LEAST_LIKENESS, likeness[closest[0]] - _LIKENESS_MARGIN)
+        least = max(_MIN_LIKENESS, likeness[closest[0]] - _LIKENESS_MARGIN)
         return [self._tables.names[n] for n in closest if likeness[n] >= least]
 
     def _not_found(self, name: str, field: str, others: Sequence[str] = ()) -> NotFound:
-        rest = ", ".join(map(quoted, others[:_MOST_LISTED]))
-        if len(others) > _MOST_LISTED:
-            rest += f" and {len(others) - _MOST_LISTED:,} more"
+        rest = ", ".join(map(quoted, others[:_MAX_LISTED]))
+        if len(others) > _MAX_LISTED:
+            rest += f" and {len(others) - _MAX_LISTED:,} more"
         return NotFound(
             f"The model has no author {quoted(name)}{rest and f' (nor {rest})'}.",
             field=field,

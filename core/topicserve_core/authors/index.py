@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from topicserve_core.arrays import Array, Floats, Mask
-from topicserve_core.authors import habits
+from topicserve_core.authors import style_features as habits
 from topicserve_core.authors.directory import Directory
 from topicserve_core.authors.layout import AuthorTables
 from topicserve_core.authors.rare_words import shared_wording
 from topicserve_core.authors.vectors import Terms, largest, sum_rows, unit_rows
+from topicserve_core.io.arrays import Array, Floats, Mask
 
 # An author's or a topic's words come from at most this many documents, to bound a query's cost.
-_MOST_DOCUMENTS = 200
+_MAX_DOCUMENTS = 200
 
 
 class Writing(NamedTuple):
@@ -76,7 +76,7 @@ class AuthorIndex:
         topics = np.zeros(tables.document_topics.shape[1], np.float32)
         topics[list(columns)] = 1
         shares = tables.document_topics @ topics
-        documents = largest(shares, _MOST_DOCUMENTS)
+        documents = largest(shares, _MAX_DOCUMENTS)
         terms = sum_rows(
             tables.document_terms,
             documents,
@@ -113,4 +113,4 @@ class AuthorIndex:
 
 
 def _evenly_spaced(values: Array) -> Array:
-    return values[:: -(-len(values) // _MOST_DOCUMENTS)]
+    return values[:: -(-len(values) // _MAX_DOCUMENTS)]

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from topicserve_core.arrays import Array, Floats, Ints, Mask, Spill, read_arrays, write_arrays
 from topicserve_core.authors.vectors import matrix_over
+from topicserve_core.io.arrays import Array, Floats, Ints, Mask, Spill, read_arrays, write_arrays
 
 FILE_NAME = "authors.safetensors"
 _MATRIX_PARTS = ("data", "indices", "indptr")

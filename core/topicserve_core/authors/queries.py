@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from topicserve_core.arrays import Floats
 from topicserve_core.authors import ranking
 from topicserve_core.authors.directory import Author
 from topicserve_core.authors.index import Writing
@@ -16,6 +15,7 @@ from topicserve_core.authors.vectors import largest
 from topicserve_core.corpus import clean_name
 from topicserve_core.engine import Engine
 from topicserve_core.errors import InvalidInput, NotFound
+from topicserve_core.io.arrays import Floats
 from topicserve_core.manifest import ModelInfo, Topic
 
 # Analysis holds the GIL for long stretches, during which the server could answer nobody else.

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from topicserve_core.arrays import Floats, Ints, Mask
-from topicserve_core.authors import habits
+from topicserve_core.authors import style_features as habits
 from topicserve_core.authors.index import Writing
 from topicserve_core.authors.layout import AuthorTables
 from topicserve_core.authors.vectors import Terms, largest, matrix_over
+from topicserve_core.io.arrays import Floats, Ints, Mask
 
 _QUERY_TERMS = 512
 _NEIGHBOURS = 200

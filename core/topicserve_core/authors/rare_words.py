@@ -10,11 +10,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from topicserve_core.arrays import Floats, Ints, Mask
+from topicserve_core.io.arrays import Floats, Ints, Mask
 
 # Bounds the cost of a long text, and its advantage.
-_MOST_CHARACTERS = 3000
-_MOST_DOCUMENTS = 32
+_MAX_CHARACTERS = 3000
+_MAX_DOCUMENTS = 32
 _RARITY_POWER = 0.8
 _BLANK_PUNCTUATION = bytes.maketrans(b'.,;:()"?!', b" " * 9)
 _PAIR_MULTIPLIER = 2654435761
@@ -32,7 +32,7 @@ def without_common(found: Ints, document_count: int) -> Ints:
     found = np.sort(found)
     (firsts,) = _differs_from_last(found >> _ROW_BITS).nonzero()
     counts = np.diff(firsts, append=len(found))
-    is_rare = counts <= max(_MOST_DOCUMENTS, document_count // 1000)
+    is_rare = counts <= max(_MAX_DOCUMENTS, document_count // 1000)
     rare: Ints = found[is_rare.repeat(counts)]
     return rare
 
@@ -54,7 +54,7 @@ def uses(texts: Sequence[str], first_row: int = 0) -> Ints:
     """Sorted and distinct. A use is a word's or a pair's hash, and then the row of its text."""
     hashed, lengths = array("I"), []
     for text in texts:
-        words = text[:_MOST_CHARACTERS].encode().translate(_BLANK_PUNCTUATION).split()
+        words = text[:_MAX_CHARACTERS].encode().translate(_BLANK_PUNCTUATION).split()
         hashed.extend(map(zlib.crc32, words))
         lengths.append(len(words))
     singles = np.asarray(hashed)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from topicserve_core.arrays import Floats, Ints
 from topicserve_core.authors.ranking import Comparison, Ranked, mean_topics, works_of
+from topicserve_core.io.arrays import Floats, Ints
 
 _TOPICS = 3
-_LEAST_TOPIC_WEIGHT = 0.02
+_MIN_TOPIC_WEIGHT = 0.02
 _TERMS = 8
 _DOCUMENTS = 3
 
@@ -40,7 +40,7 @@ def _shared_topics(comparison: Comparison, works: csr_array) -> list[list[tuple[
     theirs = mean_topics(comparison.tables, works)
     columns, weights = _strongest_by_row(np.minimum(theirs, comparison.topics), _TOPICS)
     return [
-        [pair for pair in zip(*row, strict=True) if pair[1] >= _LEAST_TOPIC_WEIGHT]
+        [pair for pair in zip(*row, strict=True) if pair[1] >= _MIN_TOPIC_WEIGHT]
         for row in zip(columns.tolist(), weights.tolist(), strict=True)
     ]
 

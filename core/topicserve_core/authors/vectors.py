@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from topicserve_core.arrays import Array, Floats, Ints, Mask
+from topicserve_core.io.arrays import Array, Floats, Ints, Mask
 
 
 class Terms(NamedTuple):

@@ -19,7 +19,7 @@ from topicserve_core.corpus.people import author_splitter
 from topicserve_core.corpus.source import Note, Row, Rows, Source, no_note
 from topicserve_core.corpus.values import Repeated, as_names, as_text
 from topicserve_core.errors import InvalidInput, quoted
-from topicserve_core.spool import Spool, first_batch
+from topicserve_core.io.spool import Spool, first_batch
 
 # When only the text is read, the columns are chosen from this many rows.
 _SAMPLE_ROWS = 256
@@ -160,7 +160,7 @@ class _Layout:
         sample: Sequence[_Placed],
         role: int,
         separator: str | None,
-        judge: Callable[[str, Collection[str]], _Split],
+        make_splitter: Callable[[str, Collection[str]], _Split],
     ) -> _Split:
         if not self.columns[role] or (separator is not None and separator.lower() in ("", NONE)):
             return lambda cell: [cell]
@@ -180,7 +180,7 @@ class _Layout:
             with suppress(ValueError):  # It is refused later, where its row is known.
                 if isinstance(cell := as_names(text), str) and cell:
                     cells.add(cell)
-        return judge(self.columns[role][0], cells)
+        return make_splitter(self.columns[role][0], cells)
 
 
 def _not_too_wide(rows: Rows, source: Source) -> Rows:

@@ -7,7 +7,7 @@ from typing import IO
 
 from topicserve_core.corpus.limits import MAX_ROW_LENGTH, TOO_LONG
 from topicserve_core.corpus.source import Source
-from topicserve_core.spool import first_batch
+from topicserve_core.io.spool import first_batch
 
 _HEAD_LINES = 1_000
 

@@ -100,7 +100,7 @@ class Database:
         self._prepared = False
 
     @contextmanager
-    def reaching(self) -> Iterator[None]:
+    def translate_errors(self) -> Iterator[None]:
         """For any use of `engine` or `dbos`."""
         try:
             with self._preparing:
@@ -114,7 +114,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
-        with self.reaching(), self.engine.begin() as connection:
+        with self.translate_errors(), self.engine.begin() as connection:
             yield connection
 
     def vacuum(self) -> None:
@@ -123,7 +123,7 @@ class Database:
             with self.transaction() as connection:
                 connection.exec_driver_sql(_POSTGRES_REWRITE)
             return
-        with self.reaching(), self.engine.connect() as connection:
+        with self.translate_errors(), self.engine.connect() as connection:
             run = connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql
             run("VACUUM")
             deadline = time.monotonic() + _SQLITE_LOCK_SECONDS

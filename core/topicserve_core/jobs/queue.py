@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from dbos import EnqueueOptions, WorkflowSerializationFormat
 
 from topicserve_core.corpus import Document
-from topicserve_core.edits import Edits, FineTuneResult
+from topicserve_core.edits.schema import Edits, FineTuneResult
 from topicserve_core.errors import Conflict, InvalidInput, NotFound, NotReady, Unavailable, quoted
 from topicserve_core.jobs.database import (
     APPLICATION_VERSION,
@@ -22,10 +22,10 @@ from topicserve_core.jobs.database import (
     WORKFLOW,
     Database,
 )
-from topicserve_core.jobs.presence import living_workers
+from topicserve_core.jobs.liveness import living_workers
 from topicserve_core.jobs.records import UNFINISHED, Job, JobRequest, QueueHealth, State
-from topicserve_core.store.holds import HOLDS, hold, holder, holds
 from topicserve_core.store.locks import store_lock
+from topicserve_core.store.pins import HOLDS, hold, holder, holds
 from topicserve_core.store.references import Reference
 from topicserve_core.store.segments import StoredDocument, read_segments, write_segment
 from topicserve_core.store.store import Store
@@ -81,7 +81,10 @@ class JobQueue:
                 "request": request.model_dump_json(exclude_defaults=True),
                 "documents": key,
             }
-            with self.database.reaching(), suppress(sa.exc.IntegrityError):  # The id is taken.
+            with (
+                self.database.translate_errors(),
+                suppress(sa.exc.IntegrityError),
+            ):  # The id is taken.
                 self._enqueue(row)
         job = self.get(job_id)
         if job.documents != key:

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from topicserve_core.edits import Edits, FineTuneResult
+from topicserve_core.edits.schema import Edits, FineTuneResult
 from topicserve_core.record import Record
 
 

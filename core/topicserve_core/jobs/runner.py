@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 
 from topicserve_core.corpus import Document
-from topicserve_core.edits import FineTuneResult
+from topicserve_core.edits.schema import FineTuneResult
 from topicserve_core.errors import NotReady, TopicserveError, Unavailable
 from topicserve_core.jobs.database import (
     APPLICATION,
@@ -21,7 +21,7 @@ from topicserve_core.jobs.database import (
     QUEUE,
     WORKFLOW,
 )
-from topicserve_core.jobs.presence import Presence, living_workers
+from topicserve_core.jobs.liveness import Liveness, living_workers
 from topicserve_core.jobs.queue import JobQueue
 from topicserve_core.jobs.records import UNFINISHED, Job, JobRequest, State
 
@@ -66,26 +66,26 @@ class Runner:
 
     def __init__(self, queue: JobQueue) -> None:
         self._queue = queue
-        self._presence = Presence(queue.database)
-        self._mine = (JOBS.c.worker == self._presence.id) & (JOBS.c.state == State.RUNNING)
+        self._liveness = Liveness(queue.database)
+        self._mine = (JOBS.c.worker == self._liveness.id) & (JOBS.c.state == State.RUNNING)
         self._stopping = threading.Event()
         self._busy = threading.Lock()
-        _patiently(self._presence.hold)
+        retry_forever(self._liveness.hold)
 
     def run(self, work: Work, stopping: Callable[[], bool]) -> None:
         """Run jobs until `stopping`. The process must then exit, leaving DBOS's threads behind."""
         self._launch(work)
-        _log.info("Worker %s is ready for jobs", self._presence.id)
+        _log.info("Worker %s is ready for jobs", self._liveness.id)
         next_upkeep = next_beat = next_tidy = 0.0
         while not stopping():
             if (now := time.monotonic()) >= next_upkeep:
                 next_upkeep = now + _UPKEEP_SECONDS
                 try:
-                    self._presence.hold()
+                    self._liveness.hold()
                     self._recover_orphans()
                     if now >= next_beat:
                         next_beat = now + _HEARTBEAT_SECONDS
-                        self._presence.beat()
+                        self._liveness.beat()
                     if now >= next_tidy:
                         next_tidy = now + _TIDY_SECONDS
                         self._queue.delete_abandoned_files()
@@ -109,12 +109,12 @@ class Runner:
             name=APPLICATION,
             system_database_url=database.url,
             application_version=APPLICATION_VERSION,
-            executor_id=self._presence.id,
+            executor_id=self._liveness.id,
             serializer=DBOSPortableJSONSerializer(),
             run_migrations=False,
             log_level=DBOS_LOG_LEVEL,
         )
-        with database.reaching():
+        with database.translate_errors():
             database.dbos.register_queue(
                 QUEUE,
                 worker_concurrency=1,
@@ -127,23 +127,23 @@ class Runner:
     def _recover_orphans(self) -> None:
         """Queue the jobs of dead workers again, ahead of their models' later jobs."""
         database = self._queue.database
-        with database.reaching():
+        with database.translate_errors():
             taken = database.dbos.list_workflows(
                 status="PENDING", load_input=False, load_output=False
             )
-            others = {job.executor_id for job in taken if job.executor_id} - {self._presence.id}
+            others = {job.executor_id for job in taken if job.executor_id} - {self._liveness.id}
             if others and (dead := others - living_workers(database)):
                 DBOS.recover_workflows(sorted(dead))
 
     def _take(self, job_id: str, work: Work) -> None:
-        job = _patiently(
+        job = retry_forever(
             lambda: self._queue.change(
                 job_id,
                 JOBS.c.state.in_(UNFINISHED),
                 state=State.RUNNING,
                 stage="Starting",
                 progress=0.0,
-                worker=self._presence.id,
+                worker=self._liveness.id,
                 attempts=JOBS.c.attempts + 1,
             )
         )
@@ -208,7 +208,7 @@ class Runner:
 
     def _record(self, job: Job, **values: Any) -> bool:
         """Update the job, and return True, if it is still running and still this worker's."""
-        return _patiently(lambda: self._queue.change(job.id, self._mine, **values)) is not None
+        return retry_forever(lambda: self._queue.change(job.id, self._mine, **values)) is not None
 
 
 def _explain(job: Job, error: Exception) -> str:
@@ -222,7 +222,7 @@ def _explain(job: Job, error: Exception) -> str:
     return f"The worker failed with {type(error).__name__}. Its log has the place."
 
 
-def _patiently(call: Callable[[], _T]) -> _T:
+def retry_forever(call: Callable[[], _T]) -> _T:
     """Wait for as long as the job database is unreachable."""
     while True:
         try:

@@ -30,7 +30,7 @@ def store_lock(objects: Objects, *, exclusive: bool = False) -> Iterator[None]:
         with _lease(objects, exclusive):
             yield
         return
-    with objects.reaching():
+    with objects.translate_errors():
         disk.make_private(objects.folder)
         descriptor = os.open(objects.folder / disk.LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
     try:

@@ -82,17 +82,17 @@ class Objects:
             raise NotReady(f"The store {self.location} is read-only, and this would write to it.")
 
     def read(self, key: str) -> bytes:
-        with self.reaching(missing_ok=True):
+        with self.translate_errors(missing_ok=True):
             return bytes(self._store.get(key).bytes())
 
     def exists(self, key: str) -> bool:
-        with suppress(FileNotFoundError), self.reaching(missing_ok=True):
+        with suppress(FileNotFoundError), self.translate_errors(missing_ok=True):
             return bool(self._store.head(key))
         return False
 
     def create(self, key: str, data: bytes) -> bool:
         """Write a whole file, unless the key is taken. Racing writers never both get theirs."""
-        with self.reaching():
+        with self.translate_errors():
             if self.folder:
                 return disk.create_file(self.folder / key, io.BytesIO(data))
             for pause in _CONFLICT_PAUSES:
@@ -107,12 +107,12 @@ class Objects:
 
     def touch(self, key: str) -> None:
         """Write an empty file in a bucket, or write it again."""
-        with self.reaching():
+        with self.translate_errors():
             self._store.put(key, b"")
 
     def delete(self, key: str) -> None:
         """It is no error if the key is already gone."""
-        with self.reaching(), suppress(FileNotFoundError):
+        with self.translate_errors(), suppress(FileNotFoundError):
             self._store.delete(key)
             if self.folder:
                 disk.sync_folder((self.folder / key).parent)
@@ -120,23 +120,23 @@ class Objects:
 
     def delete_partial_files(self, prefix: str) -> int:
         """Those of writers that were killed. No listing shows them."""
-        with self.reaching():
+        with self.translate_errors():
             return disk.delete_partial_files(self.folder / prefix) if self.folder else 0
 
     def delete_folder(self, prefix: str) -> None:
         """What remains of a prefix once its keys are deleted."""
         if self.folder:
-            with self.reaching(), suppress(FileNotFoundError):
+            with self.translate_errors(), suppress(FileNotFoundError):
                 shutil.rmtree(self.folder / prefix)
 
     def folders(self, prefix: str) -> list[str]:
-        with self.reaching():
+        with self.translate_errors():
             listing = self._store.list_with_delimiter(prefix)
         return sorted(path.rpartition("/")[2] for path in listing["common_prefixes"])
 
     def keys(self, prefix: str) -> dict[str, datetime]:
         """Every key under a prefix, and when it was written."""
-        with self.reaching():
+        with self.translate_errors():
             return {o["path"]: o["last_modified"] for o in self._store.list(prefix).collect()}
 
     def numbers(self, prefix: str) -> list[int]:
@@ -160,7 +160,7 @@ class Objects:
                 if parent and (source := self._share(path, checksum, key, parent, as_deltas)):
                     shared[name] = source
                     continue
-                with self.reaching(), path.open("rb") as file:
+                with self.translate_errors(), path.open("rb") as file:
                     if self.folder:
                         disk.create_file(self.folder / key, file)
                     else:
@@ -235,12 +235,12 @@ class Objects:
         return _checked(content(), files.checksums[name], f"{owner} is damaged: {name}")
 
     def _chunks(self, key: str) -> Iterator[memoryview]:
-        with self.reaching(missing_ok=True):
+        with self.translate_errors(missing_ok=True):
             for chunk in self._store.get(key):
                 yield memoryview(chunk)
 
     @contextmanager
-    def reaching(self, *, missing_ok: bool = False) -> Iterator[None]:
+    def translate_errors(self, *, missing_ok: bool = False) -> Iterator[None]:
         try:
             yield
         except (obstore.exceptions.BaseError, OSError) as error:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from topicserve_core.errors import InvalidInput, NotReady, Unavailable
 from topicserve_core.manifest import Manifest
 from topicserve_core.store import copies, disk
-from topicserve_core.store.holds import holder, holds
 from topicserve_core.store.locks import store_lock
+from topicserve_core.store.pins import holder, holds
 from topicserve_core.store.references import Reference, check_name
 from topicserve_core.store.store import Store, manifest_key
 

@@ -1,12 +1,12 @@
 """The topic models that FANToM can align."""
 
+from topicserve_trainer.config.settings import Backbone
 from topicserve_trainer.fantom.ctm import Ctm
 from topicserve_trainer.fantom.dvae import Dvae
 from topicserve_trainer.fantom.ecrtm import Ecrtm
 from topicserve_trainer.fantom.etm import Etm
 from topicserve_trainer.fantom.model import Fantom
 from topicserve_trainer.fantom.scholar import Scholar
-from topicserve_trainer.settings import Backbone
 
 BACKBONES: dict[Backbone, type[Fantom]] = {
     "dvae": Dvae,

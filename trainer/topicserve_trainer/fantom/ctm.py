@@ -9,12 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from topicserve_core.analysis.vocabulary import Features
-from topicserve_core.sentences.reader import SentenceReader
-from topicserve_trainer.dataset import Dataset
+from topicserve_core.inference.sentences.reader import SentenceReader
+from topicserve_trainer.config.settings import Preset
+from topicserve_trainer.data.dataset import Dataset
 from topicserve_trainer.fantom.dvae import Dvae
+from topicserve_trainer.nn.sentences.cache import SentenceCache
 from topicserve_trainer.progress import Progress
-from topicserve_trainer.sentences.cache import SentenceCache
-from topicserve_trainer.settings import Preset
 
 # The typical length of a centred vector, where a document's terms have length 1.
 _VECTOR_LENGTH = 1.0

@@ -2,10 +2,10 @@
 
 from torch import Tensor, nn
 
-from topicserve_trainer.dataset import Dataset
+from topicserve_trainer.config.settings import TrainSettings
+from topicserve_trainer.data.dataset import Dataset
 from topicserve_trainer.fantom.model import Fantom
-from topicserve_trainer.model import Axes
-from topicserve_trainer.settings import TrainSettings
+from topicserve_trainer.nn.model import Axes
 
 
 class Dvae(Fantom):

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from topicserve_trainer.batches import Batch
 from topicserve_trainer.fantom.etm import Etm
+from topicserve_trainer.nn.sparse import Batch
 
 _INVERSE_TEMPERATURE = 20
 _SINKHORN_ROUNDS = 20
@@ -14,7 +14,7 @@ _SINKHORN_ROUNDS = 20
 class Ecrtm(Etm):
     def backbone_losses(self, batch: Batch, topic_logits: Tensor) -> dict[str, Tensor]:
         cost = clustering_loss(self.topic_vectors, self.word_vectors)
-        return {"clustering": self.recipe.clustering_weight * cost}
+        return {"clustering": self.hyperparameters.clustering_weight * cost}
 
 
 def clustering_loss(topic_vectors: Tensor, word_vectors: Tensor) -> Tensor:

@@ -5,12 +5,12 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from topicserve_trainer.dataset import Dataset
+from topicserve_trainer.config.settings import TrainSettings
+from topicserve_trainer.data.dataset import Dataset
 from topicserve_trainer.fantom.model import Fantom
 from topicserve_trainer.fantom.space import SharedSpace
 from topicserve_trainer.fantom.word_vectors import first_word_vectors, placed_among
-from topicserve_trainer.model import Axes
-from topicserve_trainer.settings import TrainSettings
+from topicserve_trainer.nn.model import Axes
 
 _RIDGE = 1e-3
 # Where an item that a fine-tune adds starts: as unlikely as a rare one.
@@ -25,7 +25,7 @@ class Etm(Fantom):
 
     def __init__(self, dataset: Dataset, settings: TrainSettings) -> None:
         super().__init__(dataset, settings)
-        size = self.recipe.embedding_size
+        size = self.hyperparameters.embedding_size
         words, authors = len(dataset.topic_words), len(dataset.author_ids)
         self.topic_vectors = nn.Parameter(0.1 * torch.randn(len(dataset.topics), size))
         self.word_vectors = nn.Parameter(torch.zeros(words, size))
@@ -44,7 +44,9 @@ class Etm(Fantom):
     def start(self, dataset: Dataset, *, warm: bool) -> None:
         vectors = (self.word_vectors * self._scale).numpy()
         if not warm:
-            vectors = first_word_vectors(dataset, self.settings, self.recipe.embedding_size)
+            vectors = first_word_vectors(
+                dataset, self.settings, self.hyperparameters.embedding_size
+            )
         self.word_vectors.copy_(torch.as_tensor(placed_among(dataset, vectors)) / self._scale)
         super().start(dataset, warm=warm)
 

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from topicserve_core.arrays import Ints
-from topicserve_trainer.encoder import ExportableLayer
-from topicserve_trainer.graph import Graph
+from topicserve_core.io.arrays import Ints
+from topicserve_trainer.nn.encoder import ExportableLayer
+from topicserve_trainer.nn.onnx_graph import Graph
 
 _TINY = 1e-20
 

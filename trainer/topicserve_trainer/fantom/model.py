@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from topicserve_core.arrays import Floats, Mask
-from topicserve_core.scoring import topic_groups
-from topicserve_trainer.batches import Batch
-from topicserve_trainer.dataset import Dataset
-from topicserve_trainer.encoder import TermEncoder, TermTable
+from topicserve_core.inference.scoring import topic_groups
+from topicserve_core.io.arrays import Floats, Mask
+from topicserve_trainer.config.settings import TrainSettings
+from topicserve_trainer.data.dataset import Dataset
+from topicserve_trainer.data.vocabulary import TermSettings
+from topicserve_trainer.fantom.init import guess_topics, topic_log_probs
 from topicserve_trainer.fantom.layers import LabelThenTopic, LogSoftplus
 from topicserve_trainer.fantom.losses import (
     alignment_loss,
@@ -19,12 +20,11 @@ from topicserve_trainer.fantom.losses import (
     one_against_rest_loss,
     sample_topic_weights,
 )
-from topicserve_trainer.fantom.recipes import RECIPES
-from topicserve_trainer.fantom.start import guess_topics, topic_log_probs
-from topicserve_trainer.fantom.teacher import Teacher
-from topicserve_trainer.model import Axes, Schedule, TopicModel
-from topicserve_trainer.settings import TrainSettings
-from topicserve_trainer.terms import TermSettings
+from topicserve_trainer.fantom.presets import PRESETS
+from topicserve_trainer.fantom.self_training import SelfTraining
+from topicserve_trainer.nn.encoder import TermEncoder, TermTable
+from topicserve_trainer.nn.model import Axes, Schedule, TopicModel
+from topicserve_trainer.nn.sparse import Batch
 
 _HINGE_MARGIN = 8.0
 
@@ -37,15 +37,17 @@ class Fantom(TopicModel):
 
     def __init__(self, dataset: Dataset, settings: TrainSettings) -> None:
         super().__init__(dataset, settings)
-        self.recipe = RECIPES[settings.preset]
+        self.hyperparameters = PRESETS[settings.preset]
         self.is_paper = settings.preset == "paper"
         self.one_against_rest = dataset.multi_label and not self.is_paper
         groups = topic_groups(dataset.topics)
         self.register_buffer("membership", torch.eye(groups.max() + 1)[groups], persistent=False)
         self.encoder = self.build_encoder(dataset)
-        self.words = self.recipe.decoder(len(dataset.topic_words))
-        self.authors = self.recipe.decoder(len(dataset.author_ids)) if dataset.author_ids else None
-        self.teacher: Teacher | None = None
+        self.words = self.hyperparameters.decoder(len(dataset.topic_words))
+        self.authors = (
+            self.hyperparameters.decoder(len(dataset.author_ids)) if dataset.author_ids else None
+        )
+        self.teacher: SelfTraining | None = None
 
     @abstractmethod
     def word_logits(self) -> Tensor:
@@ -64,7 +66,7 @@ class Fantom(TopicModel):
 
     @classmethod
     def term_settings(cls, settings: TrainSettings) -> TermSettings:
-        return RECIPES[settings.preset].terms
+        return PRESETS[settings.preset].terms
 
     def build_encoder(self, dataset: Dataset) -> TermEncoder:
         rows, (topics, groups) = dataset.term_rows.shape[1], self.membership.shape
@@ -98,20 +100,20 @@ class Fantom(TopicModel):
         if warm or self.is_paper:
             return
         allowed = self._allowed(self._groups(labels[rows])).numpy()
-        shares, self._guesser = guess_topics(dataset, allowed, self.settings.random_seed)
+        shares, self._naive_bayes = guess_topics(dataset, allowed, self.settings.random_seed)
         self.start_topics(*_topic_contents(dataset, shares))
-        self.teacher = Teacher(
+        self.teacher = SelfTraining(
             _for_all_rows(dataset, shares),
             self.membership,
             torch.as_tensor(rows)[~labels[rows].any(dim=1)],
             self_trains=bool(labels[rows].any()) and not dataset.multi_label,
         )
 
-    def turn_to(self, window: Dataset) -> None:
+    def on_shard(self, shard: Dataset) -> None:
         if self.teacher:
-            allowed = window.label_topics()[window.training]
+            allowed = shard.label_topics()[shard.training]
             allowed[~allowed.any(axis=1)] = True
-            self.teacher.guess = _for_all_rows(window, self._guesser.guess(window, allowed))
+            self.teacher.guess = _for_all_rows(shard, self._naive_bayes.guess(shard, allowed))
 
     @torch.no_grad()
     def restart_topics(self, dataset: Dataset, members: Mask) -> None:
@@ -148,7 +150,7 @@ class Fantom(TopicModel):
         )
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        recipe, counts = self.recipe, batch.counts
+        hyperparameters, counts = self.hyperparameters, batch.counts
         logits = self.encode(batch)
         labels = self._groups(batch.labels)
         allowed = self._allowed(labels)
@@ -160,7 +162,7 @@ class Fantom(TopicModel):
             # As in LDA, the evidence grows with the words.
             lengths = counts.row_sums(counts.values) + 1
             shares = logits.masked_fill(~allowed, -math.inf).softmax(dim=1)
-            concentration = recipe.prior + lengths[:, None] * shares
+            concentration = hyperparameters.prior + lengths[:, None] * shares
             # About one word's worth, so that no long text swamps the labels.
             scale = 2 / (lengths + lengths.mean())
         weights = sample_topic_weights(concentration, allowed, sample=self.training)
@@ -169,11 +171,13 @@ class Fantom(TopicModel):
             unnormalised = group_logits + logits.logsumexp(dim=1, keepdim=True)
             alignment = one_against_rest_loss(unnormalised, labels, _HINGE_MARGIN)
         else:
-            alignment = alignment_loss(group_logits, labels, recipe.margin)
+            alignment = alignment_loss(group_logits, labels, hyperparameters.margin)
         losses = {
             "words": scale * self.words(weights, self.word_logits(), counts),
-            "kl": scale * recipe.kl_weight * dirichlet_kl(concentration, recipe.prior, allowed),
-            "labels": recipe.alignment_weight * alignment,
+            "kl": scale
+            * hyperparameters.kl_weight
+            * dirichlet_kl(concentration, hyperparameters.prior, allowed),
+            "labels": hyperparameters.alignment_weight * alignment,
             **self.backbone_losses(batch, logits),
         }
         if self.authors:

@@ -5,12 +5,12 @@ The original also feeds the labels to the encoder. A served model has none to fe
 
 from torch import Tensor, nn
 
-from topicserve_trainer.batches import Batch
-from topicserve_trainer.dataset import Dataset
+from topicserve_trainer.config.settings import TrainSettings
+from topicserve_trainer.data.dataset import Dataset
 from topicserve_trainer.fantom.dvae import Dvae
 from topicserve_trainer.fantom.losses import alignment_loss
-from topicserve_trainer.model import Axes
-from topicserve_trainer.settings import TrainSettings
+from topicserve_trainer.nn.model import Axes
+from topicserve_trainer.nn.sparse import Batch
 
 
 class Scholar(Dvae):

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from topicserve_core.arrays import Floats, read_arrays, write_arrays
+from topicserve_core.io.arrays import Floats, read_arrays, write_arrays
 
 _NAMES_FILE = "space.json"
 _VECTORS_FILE = "space.safetensors"

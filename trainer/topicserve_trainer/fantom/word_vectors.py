@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import csr_array
 
-from topicserve_core.arrays import Floats
 from topicserve_core.errors import InvalidInput
-from topicserve_trainer.dataset import Dataset
-from topicserve_trainer.embeddings import extend_embeddings, train_embeddings, unit_rows
-from topicserve_trainer.settings import TrainSettings
+from topicserve_core.io.arrays import Floats
+from topicserve_trainer.config.settings import TrainSettings
+from topicserve_trainer.data.dataset import Dataset
+from topicserve_trainer.nn.embeddings import extend_embeddings, train_embeddings, unit_rows
 
 _FORMAT = "Each line should be a word and then its numbers, with spaces between."
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from topicserve_core.corpus.document import text_digest
 from topicserve_core.engine import Engine
 from topicserve_core.errors import NotFound, NotReady
+from topicserve_core.inference.runtime import Device
 from topicserve_core.intervals import MIN_SCORED
 from topicserve_core.manifest import Manifest, Topic
-from topicserve_core.runtime import Device
 from topicserve_core.store.store import Store
-from topicserve_trainer.predictions import judge, predict_from_logits
-from topicserve_trainer.validation import Validation
+from topicserve_trainer.evaluation.predictions import classification_metrics, predict_from_logits
+from topicserve_trainer.evaluation.validation import Validation
 
 _TOP_WORDS = 10
 # A word that only slips a few places has not left.
@@ -94,7 +94,9 @@ def changes_from_parent(
     earlier = predict_from_logits(parent_engine, before.logits, before.readable)
     predictions = predict_from_logits(engine, validation.logits[rows], validation.readable[rows])
     if not assessment and before.is_scored.sum() >= MIN_SCORED:
-        qualities = (judge(p, before.documents).model_dump() for p in (earlier, predictions))
+        qualities = (
+            classification_metrics(p, before.documents).model_dump() for p in (earlier, predictions)
+        )
         changes.scores = _paired(*qualities)
     winners = zip(earlier.topics.tolist(), predictions.topics.tolist(), strict=True)
     pairs = Counter(pair for pair in winners if -1 not in pair)

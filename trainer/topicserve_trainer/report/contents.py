@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 from topicserve_core.engine import Engine
 from topicserve_core.errors import NotReady
+from topicserve_core.inference.runtime import Device
 from topicserve_core.intervals import MIN_SCORED
 from topicserve_core.manifest import Manifest
-from topicserve_core.runtime import Device
 from topicserve_core.store.store import Store
+from topicserve_trainer.evaluation.predictions import predict_from_logits
+from topicserve_trainer.evaluation.validation import Validation
 from topicserve_trainer.fantom.space import SharedSpace
-from topicserve_trainer.predictions import predict_from_logits
 from topicserve_trainer.progress import Progress, between, silent
 from topicserve_trainer.report.authors import AuthorMatrix, author_matrix
 from topicserve_trainer.report.changes import Changes, changes_from_parent
@@ -18,7 +19,6 @@ from topicserve_trainer.report.labels import LabelCheck, check_labels
 from topicserve_trainer.report.sample import Sample, choose_documents
 from topicserve_trainer.report.topic_map import TopicMap, topic_map
 from topicserve_trainer.report.topics import TopicCard, topic_cards
-from topicserve_trainer.validation import Validation
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from topicserve_core.arrays import Floats, Mask
 from topicserve_core.engine import Engine
+from topicserve_core.inference.scoring import topic_groups
+from topicserve_core.io.arrays import Floats, Mask
 from topicserve_core.manifest import Topic
-from topicserve_core.scoring import topic_groups
-from topicserve_trainer.keywords import keyword_forms, match_keywords
+from topicserve_trainer.data.keywords import keyword_forms, match_keywords
 from topicserve_trainer.report.sample import Sample
 
 _TAKEN_SHARE = 0.7

@@ -7,10 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topicserve_core.arrays import Floats, Mask
 from topicserve_core.corpus import Document
-from topicserve_trainer.metrics import confidence_bins
-from topicserve_trainer.predictions import LabelQuality, Predictions, judge
+from topicserve_core.io.arrays import Floats, Mask
+from topicserve_trainer.evaluation.metrics import confidence_bins
+from topicserve_trainer.evaluation.predictions import (
+    LabelQuality,
+    Predictions,
+    classification_metrics,
+)
 
 _THRESHOLDS = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
@@ -76,7 +80,7 @@ def check_labels(predictions: Predictions, documents: Sequence[Document]) -> Lab
     bins, answered = confidence_bins(confidence), ~predictions.abstained[rows]
     return LabelCheck(
         documents=len(rows),
-        quality=judge(predictions, documents),
+        quality=classification_metrics(predictions, documents),
         labels=labels,
         model_label_count=len(predictions.labels),
         cells=cells,

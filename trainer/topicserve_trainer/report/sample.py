@@ -9,18 +9,18 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from topicserve_core.arrays import Floats
 from topicserve_core.corpus import Document
 from topicserve_core.engine import Engine
+from topicserve_core.io.arrays import Floats
 from topicserve_core.manifest import Manifest
 from topicserve_core.store.segments import StoredDocument
 from topicserve_core.store.store import Store
-from topicserve_trainer.curation import keyword_document
+from topicserve_trainer.data.keywords import keyword_document
 from topicserve_trainer.progress import Progress
 
-_MOST_DOCUMENTS = 50_000
+_MAX_DOCUMENTS = 50_000
 # A sentence encoder takes a hundred times as long over each.
-_MOST_AS_SENTENCES = 1_000
+_MAX_AS_SENTENCES = 1_000
 _BATCH_SIZE = 500
 
 
@@ -28,7 +28,7 @@ def choose_documents(
     store: Store, manifest: Manifest, *, slow: bool
 ) -> tuple[list[Document], list[StoredDocument]]:
     """A repeatable random choice of all documents, and the scored ones. Memory holds no others."""
-    limit = _MOST_AS_SENTENCES if slow else _MOST_DOCUMENTS
+    limit = _MAX_AS_SENTENCES if slow else _MAX_DOCUMENTS
     random = np.random.default_rng(0)
     wanted = set(random.permutation(manifest.document_count)[:limit].tolist())
     chosen: list[Document] = []

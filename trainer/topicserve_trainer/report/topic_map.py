@@ -10,9 +10,9 @@ from scipy.spatial import KDTree
 from sklearn.manifold import TSNE
 from sklearn.preprocessing import minmax_scale, normalize
 
-from topicserve_core.arrays import Floats
 from topicserve_core.authors.queries import author_interests
 from topicserve_core.engine import Engine
+from topicserve_core.io.arrays import Floats
 from topicserve_trainer.fantom.space import SharedSpace
 from topicserve_trainer.report.topics import TopicCard
 

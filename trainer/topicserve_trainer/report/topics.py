@@ -9,15 +9,15 @@ import numpy as np
 from topicserve_core.authors.directory import Author
 from topicserve_core.authors.queries import similar_authors
 from topicserve_core.engine import Engine
+from topicserve_core.inference.scoring import topic_groups
 from topicserve_core.manifest import Topic
-from topicserve_core.scoring import topic_groups
 from topicserve_trainer.report.sample import Sample
 
 _AUTHORS = 5
 _DOCUMENTS = 3
 _EXCERPT_LENGTH = 220
 # Someone with less of their work in a topic only ranks there because nobody else does.
-_LEAST_AUTHOR_WEIGHT = 0.05
+_MIN_AUTHOR_WEIGHT = 0.05
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _top_authors(engine: Engine, topic: Topic) -> list[Author]:
     return [
         match.author
         for match in similar_authors(engine, topic=topic.name, top_k=_AUTHORS).matches
-        if any(t.id == topic.id and w >= _LEAST_AUTHOR_WEIGHT for t, w in match.shared_topics)
+        if any(t.id == topic.id and w >= _MIN_AUTHOR_WEIGHT for t, w in match.shared_topics)
     ]
 
 

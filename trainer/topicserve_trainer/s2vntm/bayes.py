@@ -9,10 +9,10 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
-from topicserve_core.arrays import Floats, Ints
+from topicserve_core.io.arrays import Floats, Ints
+from topicserve_trainer.config.settings import Part
 from topicserve_trainer.s2vntm.products import Products
 from topicserve_trainer.s2vntm.supervision import Supervision
-from topicserve_trainer.settings import Part
 
 _ROUNDS = 12
 # Every document is as much evidence as this many independent words, whatever its length.

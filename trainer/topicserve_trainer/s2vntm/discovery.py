@@ -4,10 +4,10 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
-from topicserve_core.arrays import Floats, Mask
 from topicserve_core.errors import quoted
-from topicserve_trainer.dataset import Dataset
-from topicserve_trainer.embeddings import embed_documents, unit_rows
+from topicserve_core.io.arrays import Floats, Mask
+from topicserve_trainer.data.dataset import Dataset
+from topicserve_trainer.nn.embeddings import embed_documents, unit_rows
 from topicserve_trainer.s2vntm.supervision import Supervision
 
 # An unseeded topic takes a document only by beating every guided topic by this much cosine, and
@@ -16,7 +16,7 @@ _MARGIN = 0.2
 _TRIES = 16
 _ROUNDS = 8
 _SEARCHED_DOCUMENTS = 15_000
-_LEAST_DOCUMENTS = 4
+_MIN_DOCUMENTS = 4
 # A cluster is foreign if no guided topic's centre is nearer than this: 0 is the corpus's average.
 _FOREIGN_COSINE = 0.02
 _CLUSTERS = 30
@@ -87,7 +87,7 @@ class SeedMap:
                 starts = documents[random.choice(poorly_covered, _TRIES)]
             cosines = documents @ _best_centre(documents[searched], bar[searched], starts)
             taken = expit(50 * (cosines - bar))
-            if taken.sum() < _LEAST_DOCUMENTS:
+            if taken.sum() < _MIN_DOCUMENTS:
                 continue
             shares *= 1 - taken[:, None]
             shares[:, topic] = taken
@@ -106,7 +106,7 @@ class SeedMap:
     def _foreign(self, searched: slice, random: np.random.Generator) -> Mask:
         """Documents with no keyword or label, in clusters that are unlike every guided topic."""
         documents = self._documents[searched]
-        count = min(_CLUSTERS, len(documents) // (3 * _LEAST_DOCUMENTS) + 1)
+        count = min(_CLUSTERS, len(documents) // (3 * _MIN_DOCUMENTS) + 1)
         centres = random.choice(documents, count, replace=False)
         for _ in range(_ROUNDS):
             members = np.eye(count, dtype=np.float32)[(documents @ centres.T).argmax(axis=1)]

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from topicserve_trainer.encoder import ExportableLayer
-from topicserve_trainer.graph import Graph
-from topicserve_trainer.settings import Temperature
+from topicserve_trainer.config.settings import Temperature
+from topicserve_trainer.nn.encoder import ExportableLayer
+from topicserve_trainer.nn.onnx_graph import Graph
 
 _TINY = 1e-12
 _BANNED_LOGIT = -50.0

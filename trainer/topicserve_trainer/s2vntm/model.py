@@ -8,15 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from topicserve_trainer.batches import Batch
-from topicserve_trainer.dataset import Dataset
-from topicserve_trainer.decoders import MixtureDecoder, mixture_loss
-from topicserve_trainer.embeddings import extend_embeddings, train_embeddings
-from topicserve_trainer.encoder import TermEncoder, TermTable
-from topicserve_trainer.keywords import match_keywords
-from topicserve_trainer.model import Axes, Schedule, TopicModel
+from topicserve_trainer.config.settings import TrainSettings
+from topicserve_trainer.data.dataset import Dataset
+from topicserve_trainer.data.keywords import match_keywords
+from topicserve_trainer.data.vocabulary import TermSettings
+from topicserve_trainer.nn.decoders import MixtureDecoder, mixture_loss
+from topicserve_trainer.nn.embeddings import extend_embeddings, train_embeddings
+from topicserve_trainer.nn.encoder import TermEncoder, TermTable
+from topicserve_trainer.nn.model import Axes, Schedule, TopicModel
+from topicserve_trainer.nn.sparse import Batch
 from topicserve_trainer.s2vntm import vmf
 from topicserve_trainer.s2vntm.discovery import SeedMap
+from topicserve_trainer.s2vntm.init import seeded_start
 from topicserve_trainer.s2vntm.layers import EmbeddingDecoder, TemperedDirection
 from topicserve_trainer.s2vntm.losses import (
     KeywordGroups,
@@ -26,11 +29,8 @@ from topicserve_trainer.s2vntm.losses import (
     negative_loss,
     self_training_loss,
 )
-from topicserve_trainer.s2vntm.recipes import choose_recipe
-from topicserve_trainer.s2vntm.start import seeded_start
+from topicserve_trainer.s2vntm.presets import choose_hyperparameters
 from topicserve_trainer.s2vntm.supervision import Supervision
-from topicserve_trainer.settings import TrainSettings
-from topicserve_trainer.terms import TermSettings
 
 _START_CONCENTRATION = 200.0
 _LOG_CONCENTRATION_RANGE = (-3.0, 10.0)
@@ -51,7 +51,7 @@ class S2vntm(TopicModel):
 
     def __init__(self, dataset: Dataset, settings: TrainSettings) -> None:
         super().__init__(dataset, settings)
-        self.recipe = recipe = choose_recipe(settings)
+        self.hyperparameters = hyperparameters = choose_hyperparameters(settings)
         self.terms, self._keyword_warnings = match_keywords(
             dataset.topics, dataset.keyword_terms, dataset.analyzer, dataset.public
         )
@@ -63,8 +63,8 @@ class S2vntm(TopicModel):
         # Whether something other than matching has already tied each name to a topic.
         self.tied = True
 
-        last = TemperedDirection(topics, recipe.temperature, settings.temperature)
-        widths = recipe.hidden_units
+        last = TemperedDirection(topics, hyperparameters.temperature, settings.temperature)
+        widths = hyperparameters.hidden_units
         table = TermTable(rows, (*widths, topics)[0], initial_scale=0.05 if widths else 0)
         self.encoder = TermEncoder({"terms": table}, *_dense_layers(widths, topics), last)
         self.concentration = nn.Linear(topics, 1)
@@ -75,8 +75,8 @@ class S2vntm(TopicModel):
         banned = torch.zeros(topics, len(frequencies), dtype=torch.bool)
         for row, own in zip(banned, self.terms, strict=True):
             row[columns(own.banned)] = True
-        background = frequencies.log() * recipe.background
-        self.words = EmbeddingDecoder(background, banned, recipe.embedding_dimension)
+        background = frequencies.log() * hyperparameters.background
+        self.words = EmbeddingDecoder(background, banned, hyperparameters.embedding_dimension)
         self.authors = MixtureDecoder(len(dataset.author_ids))
         self.topic_authors = nn.Parameter(self.authors.initial_logits(topics))
 
@@ -86,7 +86,9 @@ class S2vntm(TopicModel):
         self.register_buffer("has_label", has_label, persistent=False)
         self.register_buffer("allowed", torch.as_tensor(dataset.label_topics()), persistent=False)
         self.register_buffer("targets", torch.empty(0), persistent=False)
-        self.register_buffer("start_table", torch.zeros(rows if recipe.seeded_start else 0, topics))
+        self.register_buffer(
+            "start_table", torch.zeros(rows if hyperparameters.seeded_start else 0, topics)
+        )
 
     @property
     def last(self) -> TemperedDirection:
@@ -94,7 +96,7 @@ class S2vntm(TopicModel):
 
     @classmethod
     def term_settings(cls, settings: TrainSettings) -> TermSettings:
-        return choose_recipe(settings).terms
+        return choose_hyperparameters(settings).terms
 
     @torch.no_grad()
     def start(self, dataset: Dataset, *, warm: bool) -> None:
@@ -107,10 +109,10 @@ class S2vntm(TopicModel):
         else:
             embeddings[:] = train_embeddings(features, embeddings.shape[1], seed)
         seed_map = SeedMap(dataset, supervision, embeddings)
-        missed = seed_map.missed_documents(seed) if self.recipe.seeded_start else None
+        missed = seed_map.missed_documents(seed) if self.hyperparameters.seeded_start else None
         self.warnings += [*self._keyword_warnings, *seed_map.warnings]
         [table] = self.encoder.term_tables()
-        if not self.recipe.hidden_units:
+        if not self.hyperparameters.hidden_units:
             # On the sphere's diagonal all topics are equal, so weak evidence gives weak weights.
             table.bias.fill_(len(dataset.topics) ** -0.5)
         if missed is None:
@@ -130,17 +132,17 @@ class S2vntm(TopicModel):
 
     def forget(self, rows: Tensor) -> None:
         super().forget(rows)
-        if self.recipe.seeded_start:
+        if self.hyperparameters.seeded_start:
             self.start_table[rows] = 0
 
-    def turn_to(self, window: Dataset) -> None:
-        self.allowed = torch.as_tensor(window.label_topics())
-        if self.recipe.seeded_start:
-            self.targets = torch.as_tensor(self._logits_of(window))
+    def on_shard(self, shard: Dataset) -> None:
+        self.allowed = torch.as_tensor(shard.label_topics())
+        if self.hyperparameters.seeded_start:
+            self.targets = torch.as_tensor(self._logits_of(shard))
 
     def schedule(self, dataset: Dataset, *, warm: bool) -> Schedule:
         size = dataset.training_size
-        if self.recipe.hidden_units:
+        if self.hyperparameters.hidden_units:
             steps = 200 if warm else max(50 * math.ceil(size / 256), 500)
             return Schedule(steps, 256, 0.01, shape="one_cycle", patience=None)
         # The start has already followed the keywords. Corrections take more steps to hold.
@@ -157,11 +159,11 @@ class S2vntm(TopicModel):
         )
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        recipe = self.recipe
+        hyperparameters = self.hyperparameters
         value = self.encoder.head[:-1](self.encoder.embed(batch.inputs))
         mean = self.last.direction(value)
         concentration = self.concentration(mean)[:, 0].clamp(*_LOG_CONCENTRATION_RANGE).exp()
-        concentration = concentration + recipe.least_concentration
+        concentration = concentration + hyperparameters.least_concentration
         point = vmf.sample(mean, concentration) if self.training else mean
         weights = self.last.temper(point).softmax(dim=1)
         word_log_probs = self.words()
@@ -172,19 +174,23 @@ class S2vntm(TopicModel):
         }
         if self.authors.items:
             bound["authors"] = self.authors(weights, self.topic_authors, batch.authors)
-        scale = 1 / (batch.counts.row_sums(batch.counts.values) + 10) if recipe.per_word else 1
+        scale = (
+            1 / (batch.counts.row_sums(batch.counts.values) + 10) if hyperparameters.per_word else 1
+        )
         losses = {name: (scale * loss).mean() for name, loss in bound.items()}
 
         logits = self.last.temper(mean)
         labels = self.allowed[batch.rows]
-        losses["labels"] = recipe.label_weight * label_loss(logits, labels).mean()
-        if recipe.self_training_weight:
+        losses["labels"] = hyperparameters.label_weight * label_loss(logits, labels).mean()
+        if hyperparameters.self_training_weight:
             loss = self_training_loss(logits, self.targets[batch.rows], self.has_label)
-            losses["self_training"] = recipe.self_training_weight * (loss * ~labels.any(1)).mean()
+            losses["self_training"] = (
+                hyperparameters.self_training_weight * (loss * ~labels.any(1)).mean()
+            )
         if len(self.groups):
             groups, words = self.groups, self.words
             matched = self.named if self.tied else match_topics(word_log_probs, groups)
-            share = 1 / len(word_log_probs) if recipe.per_word else 1
+            share = 1 / len(word_log_probs) if hyperparameters.per_word else 1
             pull = keyword_loss(word_log_probs, groups, matched)
             push = negative_loss(
                 word_log_probs,
@@ -194,8 +200,8 @@ class S2vntm(TopicModel):
                 words.background,
                 sample=self.training,
             )
-            losses["keywords"] = share * recipe.keyword_weight * pull
-            losses["negatives"] = share * recipe.negative_weight * push
+            losses["keywords"] = share * hyperparameters.keyword_weight * pull
+            losses["negatives"] = share * hyperparameters.negative_weight * push
         return losses
 
     @torch.no_grad()
@@ -224,9 +230,9 @@ class S2vntm(TopicModel):
             "concentration.weight": (None, "topics"),
             "topic_authors": ("topics", "authors"),
         }
-        if self.recipe.seeded_start:
+        if self.hyperparameters.seeded_start:
             axes["start_table"] = ("table_rows", "topics")
-        if self.recipe.hidden_units:
+        if self.hyperparameters.hidden_units:
             outputs = self.encoder.head[-3:-1].state_dict(prefix="encoder.head.")
             axes |= {name: ("topics",) for name, value in outputs.items() if value.dim()}
         else:

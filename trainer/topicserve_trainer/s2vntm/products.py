@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
-from topicserve_core.arrays import Floats
-from topicserve_trainer.batches import SparseRows
+from topicserve_core.io.arrays import Floats
+from topicserve_trainer.nn.sparse import SparseRows
 
 
 class Products:

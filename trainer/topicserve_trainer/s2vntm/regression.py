@@ -6,7 +6,7 @@ Naive Bayes counts words that go together as separate evidence. Regression weigh
 import numpy as np
 from scipy.special import softmax
 
-from topicserve_core.arrays import Floats
+from topicserve_core.io.arrays import Floats
 from topicserve_trainer.s2vntm.products import Products
 from topicserve_trainer.s2vntm.supervision import Supervision
 

@@ -6,16 +6,16 @@ from typing import Self
 
 import numpy as np
 
-from topicserve_core.arrays import Floats, Ints, Mask
 from topicserve_core.errors import InvalidInput
-from topicserve_trainer.dataset import Dataset
-from topicserve_trainer.keywords import TopicTerms
+from topicserve_core.io.arrays import Floats, Ints, Mask
+from topicserve_trainer.data.dataset import Dataset
+from topicserve_trainer.data.keywords import TopicTerms
 
 # More documents than this teach the start nothing new. The encoder still trains on all.
-_MOST_DOCUMENTS = 60_000
+_MAX_DOCUMENTS = 60_000
 # Labelled documents count as this share of the corpus, but none as more than 8 documents.
 _LABELLED_SHARE = 0.1
-_MOST_WEIGHT = 8.0
+_MAX_WEIGHT = 8.0
 _STAND_IN_WORDS = 10
 
 
@@ -39,10 +39,10 @@ class Supervision:
     @classmethod
     def of(cls, dataset: Dataset, terms: Sequence[TopicTerms], random_seed: int) -> Self:
         rows = dataset.training
-        if len(rows) > _MOST_DOCUMENTS:
+        if len(rows) > _MAX_DOCUMENTS:
             keys = np.random.default_rng(random_seed).random(len(rows))
             keys -= (dataset.labels[rows].sum(axis=1) > 0) + np.isin(rows, dataset.corrections) * 1
-            rows = np.sort(rows[np.argsort(keys)[:_MOST_DOCUMENTS]])
+            rows = np.sort(rows[np.argsort(keys)[:_MAX_DOCUMENTS]])
         labels = dataset.label_topics()[rows]
         labelled = np.asarray(labels.any(axis=1))
         guided = np.asarray(labels.any(axis=0))
@@ -59,7 +59,7 @@ class Supervision:
         guess = (dataset.features[rows][:, cue_terms] @ topics) ** 2
         guess[labelled] = labels[labelled]
         guess /= np.maximum(guess.sum(axis=1, keepdims=True), 1e-12)
-        weight = np.clip(_LABELLED_SHARE * len(rows) / max(labelled.sum(), 1), 1, _MOST_WEIGHT)
+        weight = np.clip(_LABELLED_SHARE * len(rows) / max(labelled.sum(), 1), 1, _MAX_WEIGHT)
         weights = np.where(labelled, weight, 1).astype(np.float32)
         return cls(rows, guided, cue_terms, cue_topics, labels, weights, guess)
 

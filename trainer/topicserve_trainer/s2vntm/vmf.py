@@ -9,7 +9,7 @@ from scipy import special
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from topicserve_core.arrays import Floats
+from topicserve_core.io.arrays import Floats
 
 _NODES, _NODE_WEIGHTS = map(torch.from_numpy, special.roots_sh_legendre(64))
 # At least 65% of proposals are accepted, so one round of this many nearly always does.

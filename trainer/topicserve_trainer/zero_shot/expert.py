@@ -10,13 +10,13 @@ import torch
 import transformers
 from scipy.special import softmax
 
-from topicserve_core.arrays import Floats
 from topicserve_core.errors import InvalidInput, NotReady, quoted
+from topicserve_core.io.arrays import Floats
 from topicserve_trainer.zero_shot.settings import LabelSettings
 
 # These models learn from short premises, and attention's cost is quadratic.
-_MOST_TOKENS = 384
-_LEAST_CHUNK_TOKENS = 16
+_MAX_TOKENS = 384
+_MIN_CHUNK_TOKENS = 16
 # Pairs of a chunk and a hypothesis in one pass.
 _BATCH_SIZE = {"cpu": 16, "cuda": 128}
 
@@ -42,13 +42,13 @@ class Expert:
             transformers.AutoTokenizer, settings.model, split_special_tokens=True
         )
         # Some models reserve their first two positions.
-        positions = getattr(config, "max_position_embeddings", _MOST_TOKENS + 2) - 2
-        self._most_tokens = min(_MOST_TOKENS, self._tokenizer.model_max_length, positions)
+        positions = getattr(config, "max_position_embeddings", _MAX_TOKENS + 2) - 2
+        self._most_tokens = min(_MAX_TOKENS, self._tokenizer.model_max_length, positions)
         longest = max(map(len, self._tokenizer(self._hypotheses)["input_ids"]))
         self._chunk_tokens = (
             self._most_tokens - longest - self._tokenizer.num_special_tokens_to_add(pair=True)
         )
-        if self._chunk_tokens < _LEAST_CHUNK_TOKENS:
+        if self._chunk_tokens < _MIN_CHUNK_TOKENS:
             raise InvalidInput(
                 f"A hypothesis of {longest} tokens leaves no room for the document. "
                 "Shorten --describe or --template."

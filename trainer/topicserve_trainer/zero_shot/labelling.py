@@ -11,11 +11,11 @@ from topicserve_core.corpus import Document, ReadOptions
 from topicserve_core.corpus.reader import Paths, as_paths, read_entries
 from topicserve_core.corpus.source import Note, no_note
 from topicserve_core.errors import InvalidInput
-from topicserve_core.output import check_output
-from topicserve_core.result_files import format_of
-from topicserve_core.runtime import DeviceChoice
-from topicserve_trainer.device import choose_training_device
+from topicserve_core.inference.runtime import DeviceChoice
+from topicserve_core.io.output import check_output
+from topicserve_core.io.result_files import format_of
 from topicserve_trainer.progress import Progress, silent
+from topicserve_trainer.training.device import choose_training_device
 from topicserve_trainer.zero_shot.expert import Expert
 from topicserve_trainer.zero_shot.journal import Journal, open_journal
 from topicserve_trainer.zero_shot.rows import with_fields, write_rows

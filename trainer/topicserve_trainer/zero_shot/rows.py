@@ -9,7 +9,7 @@ from typing import Any
 from topicserve_core.corpus.columns import fold
 from topicserve_core.corpus.source import Row
 from topicserve_core.corpus.values import Number, as_text
-from topicserve_core.output import whole_file
+from topicserve_core.io.output import whole_file
 
 
 def with_fields(row: Row, fields: dict[str, Any]) -> Row:

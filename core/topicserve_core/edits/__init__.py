@@ -1,0 +1,1 @@
+"""A fine-tune's edits, and how they change a version's topics."""

@@ -1,0 +1,1 @@
+"""From features to answers: the ONNX runtime, and label scores."""

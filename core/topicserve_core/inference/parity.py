@@ -1,0 +1,37 @@
+"""Compares two engines of one version, such as on the CPU and on CUDA."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from topicserve_core.engine import Engine
+from topicserve_core.io.arrays import Floats
+
+# In a topic's weight. Sums in another order differ by about a hundredth of this.
+TOLERANCE = 1e-4
+
+
+class Parity(NamedTuple):
+    # The first engine's, then the second's.
+    documents_per_second: tuple[float, float]
+    largest_difference: float
+
+    @property
+    def agrees(self) -> bool:
+        return self.largest_difference <= TOLERANCE
+
+
+def compare(first: Engine, second: Engine, texts: Sequence[str], batch_size: int) -> Parity:
+    (weights, rate), (other_weights, other_rate) = (
+        _run(engine, texts, batch_size) for engine in (first, second)
+    )
+    return Parity((rate, other_rate), float(np.abs(weights - other_weights).max()))
+
+
+def _run(engine: Engine, texts: Sequence[str], batch_size: int) -> tuple[Floats, float]:
+    began = time.perf_counter()
+    batches = (texts[start : start + batch_size] for start in range(0, len(texts), batch_size))
+    weights = np.concatenate([engine.score(batch).topics for batch in batches])
+    return weights, len(texts) / (time.perf_counter() - began)

@@ -1,0 +1,1 @@
+"""Arrays, spools and output files."""

@@ -1,0 +1,1 @@
+"""What the user chooses: settings, flags and seeds files."""

@@ -1,0 +1,1 @@
+"""From documents to the matrices that a model trains on. Needs no torch."""

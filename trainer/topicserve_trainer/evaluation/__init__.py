@@ -1,0 +1,1 @@
+"""Scores and calibration. Needs no torch."""

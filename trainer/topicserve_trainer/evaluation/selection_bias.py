@@ -1,0 +1,81 @@
+"""Tests whether labelled documents are a random sample, and so may score and calibrate a model.
+
+People label what the model got wrong, or was unsure of, or sent to one queue. Such documents rank
+unevenly among the rest, by confidence or by topic, where a random sample ranks uniformly.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from topicserve_core.io.arrays import Floats
+from topicserve_core.store.segments import Arrival
+from topicserve_trainer.evaluation.metrics import is_precise
+
+# Fewer labels hide too large a bias.
+MIN_TESTED = 100
+# A random sample exceeds these numbers of standard errors once in a hundred, and once in 1,000.
+_SUSPECT, _BEYOND_DOUBT = 2.5, 3.3
+# The same as the latter, for the Kolmogorov-Smirnov statistic.
+_KS_BEYOND_DOUBT = 1.95
+# However many documents there are, a shift in rank of this standard error does no harm.
+_MIN_STANDARD_ERROR = 0.012
+# Below this accuracy the documents are mostly mistakes, and above the other only confirmations.
+_MIN_ACCURACY, _MAX_ACCURACY = 0.25, 0.98
+
+
+def ranks_among(weights: Floats, reference: Floats) -> Floats:
+    """[documents, 2]: each one's percentile in the reference by confidence, and by topic.
+
+    Both are topic weights [documents, topics], with zeros for a document with no known word.
+    """
+    random = np.random.default_rng(0)  # It breaks ties.
+    ranks = []
+    for by_topic in (0, 2):
+        own, others = (w.max(axis=1) + by_topic * w.argmax(axis=1) for w in (weights, reference))
+        below, up_to = (np.sort(others).searchsorted(own, side) for side in ("left", "right"))
+        ranks.append((below + random.random(len(own)) * (up_to - below + 1)) / (len(others) + 1))
+    return np.column_stack(ranks)
+
+
+def is_plainly_biased(arrivals: Sequence[Arrival], reference_size: int) -> bool:
+    """Whether they were picked, beyond doubt. This may be asked again as more arrive."""
+    noise = _standard_error(len(arrivals), reference_size) * math.sqrt(12)
+    ranks = np.sort([(a.confidence_rank, a.topic_rank) for a in arrivals], axis=0)
+    uniform = (np.arange(len(ranks))[:, None] + 0.5) / len(ranks)
+    right = _right(arrivals)
+    shortfall = _MIN_ACCURACY * len(right) - sum(right)
+    return bool(
+        abs(_shift(arrivals, reference_size)) > _BEYOND_DOUBT
+        or np.abs(ranks - uniform).max() > _KS_BEYOND_DOUBT * noise
+        or shortfall > _SUSPECT * math.sqrt(len(right) * _MIN_ACCURACY * (1 - _MIN_ACCURACY))
+    )
+
+
+def are_enough(arrivals: Sequence[Arrival], already_scored: int) -> bool:
+    """To be tested. The more of them were mistakes, the more it takes to rule a bias out."""
+    right = _right(arrivals)
+    accuracy = float(np.mean(right)) if right else 1.0
+    return len(arrivals) >= MIN_TESTED and is_precise(accuracy, len(arrivals) + already_scored)
+
+
+def look_random(arrivals: Sequence[Arrival], reference_size: int) -> bool:
+    right, shift = _right(arrivals), _shift(arrivals, reference_size)
+    limit = _SUSPECT / 2 if right and np.mean(right) >= _MAX_ACCURACY else _SUSPECT
+    return -_SUSPECT < shift < limit and not is_plainly_biased(arrivals, reference_size)
+
+
+def _shift(arrivals: Sequence[Arrival], reference_size: int) -> float:
+    """How much more confident the model was than usual, in standard errors (Mann-Whitney)."""
+    mean = float(np.mean([arrival.confidence_rank for arrival in arrivals]))
+    return (mean - 0.5) / _standard_error(len(arrivals), reference_size)
+
+
+def _standard_error(count: int, reference_size: int) -> float:
+    """Of the mean rank."""
+    return max(math.sqrt((1 / count + 1 / max(reference_size, 1)) / 12), _MIN_STANDARD_ERROR)
+
+
+def _right(arrivals: Sequence[Arrival]) -> list[bool]:
+    return [arrival.was_right for arrival in arrivals if arrival.was_right is not None]

@@ -1,0 +1,1 @@
+"""Builds a new version from a stored one and some edits."""

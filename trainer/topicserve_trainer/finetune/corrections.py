@@ -1,0 +1,84 @@
+"""Applies corrections to stored documents."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from topicserve_core.corpus import Document, clean_names
+from topicserve_core.corpus.document import text_digest
+from topicserve_core.errors import InvalidInput, quoted
+from topicserve_core.store.segments import StoredDocument
+from topicserve_trainer.data.split import choose_held_out, unique
+from topicserve_trainer.finetune.tombstones import Tombstones, is_made_up
+
+# So many corrections at once weigh as any documents do. To force them all would cost accuracy.
+_MIN_BULK = 50
+
+
+def correct(
+    stored: Sequence[StoredDocument], given: Sequence[Document]
+) -> tuple[list[StoredDocument], list[int]]:
+    """The documents with a fine-tune's put in, and the rows that those are in.
+
+    One that has a stored document's id, or no id and its text, takes its place, and keeps its
+    labels and authors where it gives none. Other copies of the text take its labels.
+    """
+    if not given:
+        return list(stored), []
+    documents = list(stored)
+    rows_of: defaultdict[str | bytes, list[int]] = defaultdict(list)
+    for row, document in enumerate(stored):
+        rows_of[text_digest(document.text)].append(row)
+        rows_of[document.id].append(row)
+    digests = [text_digest(document.text) for document in given]
+    unlabelled = {h for h, d in zip(digests, given, strict=True) if not (d.labels or rows_of[h])}
+    held_out = choose_held_out(unlabelled & unique(digests), len(given))
+
+    fresh = set()
+    for index, (new, digest) in enumerate(zip(given, digests, strict=True)):
+        # A made-up id, such as row-1, names a row of every file that has no ids.
+        new_id = "" if is_made_up(new.id) and rows_of[new.id] else new.id
+        own = rows_of[new_id or digest]
+        # A corpus may repeat an id, as when it is two files that both count from 1.
+        is_shared = len({text_digest(documents[row].text) for row in own}) > 1
+        if is_shared and not (own := [row for row in own if row in rows_of[digest]]):
+            raise InvalidInput(
+                f"Several stored documents have the id {quoted(new.id)}, and none has this text. "
+                "Send the text as it was trained on, or use another id.",
+                field=f"documents[{index}].id",
+            )
+        if not own:
+            own = [len(documents)]
+            rows_of[digest] += own
+            documents.append(StoredDocument(new_id or f"text-{digest.hex()}", new.text))
+        for row in set(own) - set(rows_of[digest]):  # Its text is being replaced.
+            rows_of[text_digest(documents[row].text)].remove(row)
+            rows_of[digest].append(row)
+        # A correction never changes a fold, or the mistakes would drain out of the scores.
+        first = documents[rows_of[digest][0]]
+        for row in (rows := set(rows_of[digest])):
+            old = documents[row]
+            text, authors = (new.text, new.authors) if row in own else (old.text, ())
+            labels, authors = new.labels or old.labels, authors or old.authors
+            is_held_out = digest in held_out and not labels
+            pinned = old.pinned or (bool(new.labels) and len(given) < _MIN_BULK)
+            documents[row] = StoredDocument(
+                old.id, text, labels, authors, is_held_out, True, first.fold, first.arrival, pinned
+            )
+        fresh |= rows
+    return documents, sorted(fresh)
+
+
+def amend(
+    document: StoredDocument, label_changes: Mapping[str, str | None], tombstones: Tombstones
+) -> StoredDocument:
+    """With its labels as they are now called, and without removed authors."""
+    if not label_changes.keys().isdisjoint(document.labels):
+        labels = clean_names(label_changes.get(label, label) or "" for label in document.labels)
+        document = replace(document, labels=labels)
+        if not labels:
+            document = replace(document, fold=None, arrival=None)
+    if any(map(tombstones.cover_author, document.authors)):
+        authors = (author for author in document.authors if not tombstones.cover_author(author))
+        document = replace(document, authors=tuple(authors))
+    return document

@@ -1,0 +1,91 @@
+"""Lets the labels of fine-tunes score a model that has too few, if they are a random sample."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from topicserve_core.corpus.document import text_digest
+from topicserve_core.engine import Engine
+from topicserve_core.io.arrays import Floats
+from topicserve_core.store.segments import Arrival, StoredDocument
+from topicserve_trainer.data.split import ENOUGH_SCORED, assign_folds
+from topicserve_trainer.evaluation import selection_bias
+from topicserve_trainer.evaluation.scores import truth_of
+from topicserve_trainer.evaluation.validation import Validation
+
+_MAX_REFERENCE = 4_000
+
+
+def extend_sample(
+    documents: Sequence[StoredDocument],
+    new: Sequence[StoredDocument],
+    unlabelled: Sequence[StoredDocument],
+    engine: Engine,
+    validation: Validation,
+) -> tuple[list[StoredDocument], list[str]]:
+    """The documents, with the newly labelled waiting or in folds, and a warning if refused.
+
+    `new` have their first label. `unlabelled` are the base version's documents with none, and
+    `engine` and `validation` are the base version's too.
+    """
+    scored = len({text_digest(d.text) for d in documents if d.fold is not None})
+    if not new or scored >= ENOUGH_SCORED:
+        return list(documents), []
+    waiting = {text_digest(d.text): d.arrival for d in documents if d.arrival}
+    arrived, reference_size = _arrivals(new, unlabelled, engine, validation)
+    if len(waiting) < selection_bias.MIN_TESTED <= len(arrived):
+        waiting = {}  # A few mistakes would hide in the large request.
+    waiting |= arrived
+
+    arrivals, folds, warnings = list(waiting.values()), {}, []
+    is_biased = selection_bias.is_plainly_biased(arrivals, reference_size)
+    if is_biased or selection_bias.are_enough(arrivals, scored):
+        if selection_bias.look_random(arrivals, reference_size):
+            folds = assign_folds(waiting, scored)
+        else:
+            warnings.append(
+                f"The last {len(waiting):,} labels are learnt, but do not look like a random "
+                "sample, so they neither score nor calibrate the model. For that, label 300 "
+                "documents chosen at random."
+            )
+        waiting = {}
+
+    def placed(document: StoredDocument) -> StoredDocument:
+        digest = text_digest(document.text)
+        return replace(document, fold=folds.get(digest, document.fold), arrival=waiting.get(digest))
+
+    return [placed(d) if d.correction else d for d in documents], warnings
+
+
+def _arrivals(
+    new: Sequence[StoredDocument],
+    unlabelled: Sequence[StoredDocument],
+    engine: Engine,
+    validation: Validation,
+) -> tuple[dict[bytes, Arrival], int]:
+    """By digest, and the number of documents that most were ranked among."""
+
+    def weights(answers: Validation) -> Floats:
+        return np.asarray(engine.scorer(answers.logits)[0] * answers.readable[:, None])
+
+    # A model is surer of a text that it has trained on, so those are ranked among their like.
+    trained = [document for document in unlabelled if not document.held_out]
+    seen = Validation.by_engine(engine, trained[:: len(trained) // _MAX_REFERENCE + 1])
+    answers = Validation.by_engine(engine, new)
+    digests = [text_digest(document.text) for document in answers.documents]
+    trained_digests = {text_digest(document.text) for document in trained}
+    was_seen = np.array([digest in trained_digests for digest in digests])
+    ranks = np.where(
+        was_seen[:, None],
+        selection_bias.ranks_among(weights(answers), weights(seen)),
+        selection_bias.ranks_among(weights(answers), weights(validation)),
+    )
+    truth = truth_of(answers, engine.info)
+    scores = engine.scorer(answers.logits)[1]
+    outcomes = [
+        bool(t[s.argmax()]) if t.any() else None for s, t in zip(scores, truth, strict=True)
+    ]
+    arrivals = map(Arrival, *ranks.round(4).T.tolist(), outcomes)
+    reference = seen if was_seen.mean() > 0.5 else validation
+    return dict(zip(digests, arrivals, strict=True)), len(reference)

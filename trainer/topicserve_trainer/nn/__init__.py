@@ -1,0 +1,1 @@
+"""Layers and numerical routines that both models share."""

@@ -1,0 +1,93 @@
+"""Sparse matrices as tensors, and a batch of documents made of them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+
+class SparseRows:
+    """A CSR matrix as tensors. Entry i is `values[i]` at (`rows[i]`, `columns[i]`)."""
+
+    def __init__(self, matrix: csr_array, device: torch.device) -> None:
+        self.values = torch.as_tensor(matrix.data, dtype=torch.float32, device=device)
+        self.columns = torch.as_tensor(matrix.indices, dtype=torch.int32, device=device)
+        self.offsets = torch.as_tensor(matrix.indptr, dtype=torch.int64, device=device)
+
+    @classmethod
+    def _of(cls, values: Tensor, columns: Tensor, offsets: Tensor) -> Self:
+        rows = cls.__new__(cls)
+        rows.values, rows.columns, rows.offsets = values, columns, offsets
+        return rows
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        return torch.nn.functional.embedding_bag(
+            self.columns,
+            dense,
+            self.offsets.int(),
+            mode="sum",
+            per_sample_weights=self.values,
+            include_last_offset=True,
+        )
+
+    @cached_property
+    def rows(self) -> Tensor:
+        return torch.repeat_interleave(self.offsets.diff(), output_size=len(self.values))
+
+    @cached_property
+    def transposed(self) -> tuple[Tensor, Self]:
+        """The columns that have entries, and those columns as rows."""
+        columns, order = self.columns.sort(stable=True)
+        used, sizes = columns.unique_consecutive(return_counts=True)
+        values, rows = self.values.index_select(0, order), self.rows.index_select(0, order)
+        return used.long(), self._of(values, rows.int(), _offsets(sizes))
+
+    def take(self, rows: Tensor) -> Self:
+        starts = self.offsets[rows]
+        sizes = self.offsets[rows + 1] - starts
+        offsets = _offsets(sizes)
+        entries = (starts - offsets[:-1]).repeat_interleave(sizes)
+        entries += torch.arange(len(entries), device=entries.device)
+        return self._with_entries(entries, offsets)
+
+    def dropout(self, share: float, generator: torch.Generator) -> Self:
+        """Without a random `share` of the entries, and with the rest raised to make up for them."""
+        draws = torch.rand(len(self.values), generator=generator, device=self.values.device)
+        entries = (draws >= share).nonzero()[:, 0]
+        kept = self._with_entries(entries, torch.searchsorted(entries, self.offsets))
+        kept.values /= 1 - share
+        return kept
+
+    def with_values(self, values: Tensor) -> Self:
+        return self._of(values, self.columns, self.offsets)
+
+    def row_sums(self, entries: Tensor) -> Tensor:
+        """Sum one number for each entry into one for each row."""
+        return entries.new_zeros(len(self)).index_add(0, self.rows, entries)
+
+    def _with_entries(self, entries: Tensor, offsets: Tensor) -> Self:
+        values, columns = (part.index_select(0, entries) for part in (self.values, self.columns))
+        return self._of(values, columns, offsets)
+
+
+def _offsets(sizes: Tensor) -> Tensor:
+    return torch.nn.functional.pad(sizes.cumsum(0), (1, 0))
+
+
+@dataclass(frozen=True)
+class Batch:
+    # The documents' row numbers in the dataset.
+    rows: Tensor
+    # [documents, table rows]: the encoder's input, with and without term dropout.
+    inputs: SparseRows
+    whole_inputs: SparseRows
+    counts: SparseRows
+    authors: SparseRows
+    # [documents, labels]; all false where a document has no label.
+    labels: Tensor

@@ -1,0 +1,1 @@
+"""A model's topics: how many, their ids, and their words and names."""

@@ -1,0 +1,1 @@
+"""The training loop, and the ways to start, steer and resume it."""

@@ -1,0 +1,241 @@
+"""Direct examples for the encoder: this input belongs to these topics.
+
+They make a fine-tune's edits take hold in any model, in few steps. Examples of one topic alone
+would draw every document to it, so others say where the rest of the corpus stays.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from topicserve_core.inference.scoring import topic_groups
+from topicserve_core.io.arrays import Floats, Ints, Mask
+from topicserve_core.manifest import NEW_TOPIC, labels_of
+from topicserve_trainer.data.corpus import indicator
+from topicserve_trainer.data.dataset import Dataset
+from topicserve_trainer.data.keywords import match_keywords
+from topicserve_trainer.nn.encoder import TermEncoder
+from topicserve_trainer.nn.sparse import SparseRows
+
+_BATCH_SIZE = 64
+_MARGIN = 4.0
+_DISTILLATION_BATCH_SIZE = 256
+_DISTILLATION_WEIGHT = 8.0
+# A keyword must decide a text in which it has this value, which is that of a telling word.
+_KEYWORD_VALUE = 0.5
+# An added topic claims the documents that hold its keywords until it has this many of its own.
+_ENOUGH_DOCUMENTS = 20
+
+
+@dataclass(frozen=True)
+class FineTuneTargets:
+    """What a fine-tune knows of its documents, by row. Topics go by position."""
+
+    fresh: Sequence[int] = ()
+    # The documents of topics that were merged, and the topic that they now share.
+    merged: Mapping[int, int] = field(default_factory=dict)
+    # Documents that should keep their topic weights.
+    distilled: Sequence[int] = ()
+    # Keywords and bans that were lifted, so that what they taught must be forgotten.
+    lifted: Sequence[str] = ()
+    # Keep the parent's analysis, and none of its weights.
+    reinitialize: bool = False
+    # So little changed that the parent's weights are patched, and not trained.
+    is_small: bool = False
+    # The fresh documents whose labels the parent has not learnt.
+    taught: Sequence[int] = ()
+
+    def within(self, rows: Ints) -> "FineTuneTargets":
+        """For a shard that has these rows of the corpus."""
+        place = {row: index for index, row in enumerate(rows.tolist())}
+        return replace(
+            self,
+            fresh=[place[row] for row in self.fresh],
+            taught=[place[row] for row in self.taught],
+            merged={place[row]: topic for row, topic in self.merged.items() if row in place},
+            distilled=[place[row] for row in self.distilled],
+        )
+
+
+@dataclass(frozen=True)
+class _Examples:
+    """Each input must go to one of its topics, by a margin."""
+
+    inputs: csr_array  # [examples, table rows]
+    topics: Mask | Floats  # [examples, topics]
+    batch_size: int = _BATCH_SIZE
+
+    def loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
+        log_weights = (logits - _MARGIN * wanted).log_softmax(dim=1)
+        mass = log_weights.masked_fill(~wanted, -torch.inf).logsumexp(dim=1)
+        return -mass.sum() / max(len(mass), _BATCH_SIZE // 8)
+
+
+class _Distillation(_Examples):
+    """Each input must keep its weights. Until `Guidance.remember`, only merged ones have any."""
+
+    def loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
+        return _DISTILLATION_WEIGHT * torch.nn.functional.cross_entropy(logits, wanted)
+
+
+class Guidance:
+    def __init__(
+        self, groups: Sequence[_Examples], members: Mask, lifted_rows: Ints, random_seed: int
+    ) -> None:
+        # [documents, topics]: the documents of each topic that is new or has taken in another.
+        self.members = members
+        self._groups = [group for group in groups if len(group.topics)]
+        self.lifted_rows = torch.as_tensor(lifted_rows, dtype=torch.int64)
+        self.random = np.random.default_rng(random_seed)
+
+    @torch.no_grad()
+    def remember(self, encoder: TermEncoder, is_new: Mask) -> None:
+        """Take the weights to keep from the parent's encoder, over the topics that are not new."""
+        for group in self._groups:
+            if isinstance(group, _Distillation):
+                logits = encoder.eval()(SparseRows(group.inputs, torch.device("cpu")))
+                weights = logits.masked_fill(torch.as_tensor(is_new), -torch.inf).softmax(dim=1)
+                unmerged = ~group.topics.any(axis=1)
+                group.topics[unmerged] = weights.numpy()[unmerged]
+
+    def losses(self, encoder: TermEncoder, device: torch.device) -> list[Tensor]:
+        """One for each group of examples, on a sample of it."""
+        encoder.eval()  # These are no sample of the corpus, so batch normalisation must not learn.
+        losses = []
+        for group in self._groups:
+            size = len(group.topics)
+            rows = self.random.choice(size, min(size, group.batch_size), replace=False)
+            logits = encoder(SparseRows(group.inputs[rows], device))
+            losses.append(group.loss(logits, torch.as_tensor(group.topics[rows], device=device)))
+        encoder.train()
+        return losses
+
+
+def guide(
+    dataset: Dataset, targets: FineTuneTargets, *, by_keywords: bool, random_seed: int
+) -> tuple[Dataset, Guidance, list[str]]:
+    """The dataset with moved documents labelled to match, the examples, and any warnings.
+
+    `by_keywords` is for a model that makes no use of keywords itself. The others need help only
+    where labels would outweigh them.
+    """
+    allowed = dataset.label_topics()
+    is_labelled = np.asarray(allowed.any(axis=1))
+    is_training = np.isin(np.arange(len(allowed)), dataset.training)
+
+    def inputs(rows: Ints | Mask) -> csr_array:
+        return dataset.features[rows] @ dataset.term_rows
+
+    groups: list[_Examples] = []
+    warnings: list[str] = []
+    claimed = np.zeros_like(allowed)
+    edited = any(topic.keyword_edits for topic in dataset.topics)
+    if any(t.keywords or t.banned_keywords for t in dataset.topics) and (
+        by_keywords or (edited and is_labelled.mean() > 0.5)
+    ):
+        terms, found = match_keywords(
+            dataset.topics, dataset.keyword_terms, dataset.analyzer, dataset.public
+        )
+        warnings = found if by_keywords else []
+        keywords = [np.array(own.forms, int) for own in terms]
+        banned = [np.array(own.banned, int) for own in terms]
+        groups.append(_keyword_examples(dataset, keywords, banned))
+        claimed = _claimed(dataset, allowed, keywords, banned)
+    merged = np.zeros_like(allowed)
+    merged[list(targets.merged), list(targets.merged.values())] = True
+    corrected = dataset.corrections[is_labelled[dataset.corrections]]
+    claimed[corrected] = merged[corrected] = False
+    is_claimed = np.asarray(claimed.any(axis=1))
+    # A document that already has the label needs no example, and would only tilt the rest.
+    rows: Ints = np.flatnonzero(is_training & (claimed & ~allowed).any(axis=1))
+    groups.append(_Examples(inputs(rows), claimed[rows]))
+    is_new = np.array([topic.id == NEW_TOPIC for topic in dataset.topics])
+    taught = np.intersect1d(np.array(targets.fresh, int), corrected)
+    # A new label starts from nothing, and its few documents would be lost among the rest.
+    rows = taught[(allowed[taught] & is_new).any(axis=1)]
+    groups.append(_Examples(inputs(rows), allowed[rows]))
+
+    lifted = [t for terms in dataset.corpus.keyword_terms(targets.lifted).values() for t in terms]
+    is_free = is_training & ~is_claimed & ~_holding(dataset, np.array(lifted, int))
+    is_free[np.array(targets.fresh, int)] = False
+    if targets.distilled:
+        rows = np.intersect1d(targets.distilled, np.flatnonzero(is_free))
+        groups.append(
+            _Distillation(inputs(rows), merged[rows].astype(np.float32), _DISTILLATION_BATCH_SIZE)
+        )
+    elif by_keywords and (others := _not_carved_out(dataset)) is not None:
+        rows = np.flatnonzero(is_free & ~is_labelled)
+        groups.append(
+            _Examples(inputs(rows), np.tile(others, (len(rows), 1)), _DISTILLATION_BATCH_SIZE)
+        )
+
+    moved = np.where(is_claimed[:, None], claimed, merged)
+    members = (((allowed | claimed) & is_new) | merged) & is_training[:, None]
+    guidance = Guidance(groups, members, dataset.term_rows[lifted].indices, random_seed)
+    return _relabelled(dataset, allowed, moved), guidance, warnings
+
+
+def _not_carved_out(dataset: Dataset) -> Mask | None:
+    """With no earlier weights to keep: the topics left when those that name a niche are set aside.
+
+    Those are added topics, and a model's only label.
+    """
+    sole_label = len(labels_of(dataset.topics)) == 1
+    niche = np.array([t.added or (sole_label and t.label is not None) for t in dataset.topics])
+    return ~niche if niche.any() and not niche.all() else None
+
+
+def _relabelled(dataset: Dataset, allowed: Mask, moved: Mask) -> Dataset:
+    rows = np.flatnonzero(moved.any(axis=1) & ~(moved & allowed).any(axis=1))
+    if not len(rows := np.intersect1d(rows, dataset.training)):
+        return dataset
+    names = [document.labels for document in dataset.documents]
+    for row, topic in zip(rows.tolist(), moved[rows].argmax(axis=1).tolist(), strict=True):
+        label = dataset.topics[topic].label
+        names[row] = (label,) if label else ()
+    return replace(dataset, labels=indicator(names, labels_of(dataset.topics)))
+
+
+def _keyword_examples(
+    dataset: Dataset, keywords: Sequence[Ints], banned: Sequence[Ints]
+) -> _Examples:
+    """Each keyword as a text of its own. A banned one may go to any other topic."""
+    terms = np.unique(np.concatenate([*keywords, *banned]))
+    wanted = np.column_stack([np.isin(terms, ids) for ids in keywords])
+    unwanted = np.column_stack([np.isin(terms, ids) for ids in banned])
+    topics = (wanted | ~wanted.any(axis=1, keepdims=True)) & ~unwanted
+    usable = topics.any(axis=1)
+    features = dataset.lone_terms(terms[usable], _KEYWORD_VALUE)
+    return _Examples(features @ dataset.term_rows, topics[usable])
+
+
+def _claimed(
+    dataset: Dataset, allowed: Mask, keywords: Sequence[Ints], banned: Sequence[Ints]
+) -> Mask:
+    """[documents, topics]: the topics whose keywords each holds, where its labels allow.
+
+    A document that is claimed for several labels goes to none.
+    """
+    wanted, unwanted = (
+        np.column_stack([_holding(dataset, ids) for ids in groups]) for groups in (keywords, banned)
+    )
+    is_starting = [topic.added for topic in dataset.topics] & (allowed.sum(0) < _ENOUGH_DOCUMENTS)
+    may_claim = allowed | ~allowed.any(axis=1, keepdims=True) | is_starting
+    claims: Mask = wanted & ~unwanted & may_claim
+    # A new topic is carved out of the old ones, so its claim comes first.
+    claims &= is_starting | ~(claims & is_starting).any(axis=1, keepdims=True)
+    groups = topic_groups(dataset.topics)
+    rivals = claims & (groups != groups[claims.argmax(axis=1), None])
+    claims[rivals.any(axis=1)] = False
+    return claims
+
+
+def _holding(dataset: Dataset, term_ids: Ints) -> Mask:
+    """The documents that hold any of these terms."""
+    if not len(term_ids):
+        return np.zeros(len(dataset.documents), bool)
+    return np.asarray(dataset.features[:, term_ids].sum(axis=1) > 0)
