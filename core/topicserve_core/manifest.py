@@ -135,10 +135,10 @@ class ModelInfo(Record):
     temperature: float = 1.0
     spread_power: float = 0.0
     calibrated: bool = False
-    # Only where documents have several labels: the score from which each of `labels` applies, how
-    # far the labels' total counts against each one, and what is then added. See MultiLabelScorer.
+    # Multi-label models only (see MultiLabelScorer): each label's decision threshold, the weight of
+    # the softmax normaliser that is subtracted from each label's logit, and a bias.
     thresholds: tuple[float, ...] = ()
-    rivalry: float = 1.0
+    normaliser_weight: float = 1.0
     label_offset: float = 0.0
     scores: dict[str, float] = {}
     document_count: int

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse import csr_array, get_index_dtype
 
-from topicserve_core.authors import rare_words
-from topicserve_core.authors import style_features as habits
+from topicserve_core.authors import rare_words, style_features
 from topicserve_core.authors.bylines import Bylines, credit_of
 from topicserve_core.authors.external_sort import ExternalSort
 from topicserve_core.authors.layout import SpilledMatrix, Strings, write_tables
@@ -151,7 +150,7 @@ class _Build:
         tables, totals = self._term_tables(weights, frequencies)
         return {
             **tables,
-            **self._habit_tables(common),
+            **self._style_tables(common),
             **self._topic_tables(bylines),
             "term_totals": totals @ bylines,
         }
@@ -191,18 +190,20 @@ class _Build:
         tables = {"term_weights": weights, "document_terms": document_terms, "postings": postings}
         return tables, np.concatenate(totals)
 
-    def _habit_tables(self, common: Ints) -> _Tables:
-        usage = habits.CommonTerms(common, self._counts.shape[1]).usage
+    def _style_tables(self, common: Ints) -> _Tables:
+        usage = style_features.CommonTerms(common, self._counts.shape[1]).usage
 
         def blocks() -> Iterator[tuple[Floats, Floats]]:
             usages = map(usage, self._blocks(self._counts))
             return zip(usages, self._blocks(self._topics), strict=True)
 
-        by_topic = habits.usage_by_topic(blocks())
+        by_topic = style_features.usage_by_topic(blocks())
         stored = self._spill(np.int8, len(common))
         for used, topics in blocks():
-            stored.append(np.rint(habits.habits(used, topics, by_topic) * habits.SCALE))
-        return {"common_terms": common, "topic_usage": by_topic, "document_habits": stored}
+            stored.append(
+                np.rint(style_features.residuals(used, topics, by_topic) * style_features.SCALE)
+            )
+        return {"common_terms": common, "topic_usage": by_topic, "document_styles": stored}
 
     def _topic_tables(self, bylines: csr_array) -> _Tables:
         topics = np.concatenate(list(self._blocks(self._topics)), dtype=np.float32)

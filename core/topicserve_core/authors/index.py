@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from topicserve_core.authors import style_features as habits
+from topicserve_core.authors import style_features
 from topicserve_core.authors.directory import Directory
 from topicserve_core.authors.layout import AuthorTables
 from topicserve_core.authors.rare_words import shared_wording
@@ -24,7 +24,7 @@ class Writing(NamedTuple):
     terms: Terms  # the mean of their rows
     topics: Floats  # [topics]
     # Only new texts have these.
-    habits: Floats | None = None  # [common terms]
+    style: Floats | None = None  # [common terms]
     wording: Floats | None = None  # [documents], the rare wording that each shares with them
 
 
@@ -34,7 +34,8 @@ class AuthorIndex:
     def __init__(self, folder: Path) -> None:
         self.tables = AuthorTables.read(folder)
         self.directory = Directory(self.tables)
-        self._common = habits.CommonTerms(self.tables.common_terms, len(self.tables.term_weights))
+        term_count = len(self.tables.term_weights)
+        self._common = style_features.CommonTerms(self.tables.common_terms, term_count)
 
     def interests(self, author: int) -> Writing:
         """An author's documents, all counted alike, in the terms that are fit to show."""
@@ -62,11 +63,11 @@ class AuthorIndex:
     def writing_of_texts(self, texts: Sequence[str], counts: csr_array, topics: Floats) -> Writing:
         """New texts as a query, given their term counts and topic weights."""
         tables = self.tables
-        used = self._common.usage(counts)
+        styles = style_features.residuals(self._common.usage(counts), topics, tables.topic_usage)
         return Writing(
             self._mean_terms(counts),
             topics.mean(axis=0),
-            habits.habits(used, topics, tables.topic_usage).mean(axis=0, dtype=np.float32),
+            styles.mean(axis=0, dtype=np.float32),
             shared_wording(tables.rare_uses, texts, len(tables.document_topics)),
         )
 

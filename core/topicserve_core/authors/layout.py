@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from topicserve_core.authors.vectors import matrix_over
 from topicserve_core.io.arrays import Array, Floats, Ints, Mask, Spill, read_arrays, write_arrays
+from topicserve_core.store.migrate import upgrade_author_arrays
 
 FILE_NAME = "authors.safetensors"
 _MATRIX_PARTS = ("data", "indices", "indptr")
@@ -68,13 +69,13 @@ class AuthorTables:
     term_weights: Floats  # [terms], turns counts into rows of `document_terms`
     describable: Mask  # [terms], fit to show people
     rare_uses: Ints  # see rare_words.py
-    common_terms: Ints  # [common terms], which `document_terms` leaves out; see habits.py
+    common_terms: Ints  # [common terms], which `document_terms` leaves out; see style_features.py
     topic_usage: Floats  # [topics, common terms]
-    document_habits: Ints  # [documents, common terms], times habits.SCALE
+    document_styles: Ints  # [documents, common terms], times style_features.SCALE
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        arrays = read_arrays(folder / FILE_NAME)
+        arrays = upgrade_author_arrays(read_arrays(folder / FILE_NAME))
 
         def value(name: str, kind: Any) -> Any:
             if kind is Strings:

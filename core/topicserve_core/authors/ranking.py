@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from topicserve_core.authors import style_features as habits
+from topicserve_core.authors import style_features
 from topicserve_core.authors.index import Writing
 from topicserve_core.authors.layout import AuthorTables
 from topicserve_core.authors.vectors import Terms, largest, matrix_over
@@ -33,10 +33,10 @@ _WEIGHTS = {
     "closeness": 0.42,
     "breadth": 0.27,
     "wording": 0.63,
-    "habits": 0.22,
+    "style": 0.22,
     "topics": 0.16,
     "volume": -0.16,
-    "seasoning": 0.4,
+    "count_prior": 0.4,
 }
 
 
@@ -55,7 +55,7 @@ class Comparison:
     def __init__(self, tables: AuthorTables, writing: Writing) -> None:
         self.tables = tables
         self.topics = writing.topics.astype(np.float32)
-        self.habits, self.wording = writing.habits, writing.wording
+        self.style, self.wording = writing.style, writing.wording
         terms = writing.terms.strongest(_QUERY_TERMS)
         self.postings: csr_array = tables.postings[terms.ids]  # [query terms, documents]
         self.terms = Terms(terms.ids, self._distinctive(terms.weights))
@@ -120,17 +120,17 @@ def _evidence(
         "breadth": np.log(term_use @ comparison.terms.weights + _BREADTH_FLOOR),
         "topics": np.log(np.sqrt(topics) @ np.sqrt(comparison.topics) + _TOPIC_FLOOR),
         "volume": np.log(tables.term_totals[authors] + 1),
-        "seasoning": np.log(counts / (counts + _THIN_DOCUMENTS)),
+        "count_prior": np.log(counts / (counts + _THIN_DOCUMENTS)),
     }
     if comparison.wording is not None:
         shared = works @ comparison.wording / (counts + _PRIOR_DOCUMENTS)
         evidence["wording"] = np.log1p(_WORDING_SCALE * shared)
-    if comparison.habits is not None:
+    if comparison.style is not None:
         # Chance cosines fall with the root of the number of terms, so this makes them about 1.
-        query = comparison.habits * (len(comparison.habits) ** 0.5 / habits.SCALE)
-        alike = tables.document_habits.take(works.indices, axis=0).astype(np.float32) @ query
+        query = comparison.style * (len(comparison.style) ** 0.5 / style_features.SCALE)
+        alike = tables.document_styles.take(works.indices, axis=0).astype(np.float32) @ query
         sums = np.add.reduceat(alike * works.data, works.indptr[:-1])
-        evidence["habits"] = sums / (counts + _PRIOR_DOCUMENTS)
+        evidence["style"] = sums / (counts + _PRIOR_DOCUMENTS)
     return evidence
 
 

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from topicserve_core.io.arrays import Floats, Ints
 
-# Habits lie between -1 and 1, and are stored as bytes.
+# The features lie between -1 and 1, and are stored as bytes.
 SCALE = 127
 
 
@@ -38,8 +38,8 @@ def usage_by_topic(blocks: Iterable[tuple[Floats, Floats]]) -> Floats:
     return means.astype(np.float32)
 
 
-def habits(used: Floats, topics: Floats, by_topic: Floats) -> Floats:
-    """[documents, common terms]. A document with no common term shows no habit."""
+def residuals(used: Floats, topics: Floats, by_topic: Floats) -> Floats:
+    """[documents, common terms]. A document with no common term has all zeros."""
     return _unit((used - topics @ by_topic) * used.any(axis=1, keepdims=True))
 
 

@@ -34,7 +34,7 @@ class EditedTopics:
     # The ids of the topics whose documents the edits are meant to move.
     touched: set[int]
     # The ids of the topics that each name in the edits was taken to mean.
-    meant: dict[str, tuple[int, ...]]
+    resolved_ids: dict[str, tuple[int, ...]]
 
 
 def check_edits(manifest: Manifest, edits: Edits, documents: Sequence[Document]) -> Edits:
@@ -62,7 +62,9 @@ def check_edits(manifest: Manifest, edits: Edits, documents: Sequence[Document])
         ids |= {document.id} - {""}
         for label in document.labels:
             _name(label, f"{field}.labels")
-    return edits.model_copy(update={"meant": edit_topics(manifest, edits, documents).meant})
+    return edits.model_copy(
+        update={"resolved_ids": edit_topics(manifest, edits, documents).resolved_ids}
+    )
 
 
 def apply_queued_edits(
@@ -78,7 +80,7 @@ def apply_queued_edits(
 
 
 def edit_topics(manifest: Manifest, edits: Edits, documents: Sequence[Document]) -> EditedTopics:
-    editor = _Editor(manifest, edits.meant)
+    editor = _Editor(manifest, edits.resolved_ids)
     editor.add(edits.add_topics)
     editor.change_keywords("remove", edits.remove_keywords, "remove_keywords")
     editor.change_keywords("ban", edits.ban_keywords, "ban_keywords")
@@ -109,9 +111,9 @@ def changed_label(label: str, changes: dict[str, str | None]) -> str | None:
 class _Editor:
     """Topics are keyed by their position: the manifest's first, then the added ones."""
 
-    def __init__(self, manifest: Manifest, meant: dict[str, tuple[int, ...]]) -> None:
+    def __init__(self, manifest: Manifest, resolved_ids: dict[str, tuple[int, ...]]) -> None:
         self._manifest = manifest
-        self._meant = dict(meant)
+        self._resolved_ids = dict(resolved_ids)
         self._topics = dict(enumerate(manifest.topics))
         self._added: dict[str, int] = {}
         self._keyword_actions: dict[tuple[int, str], KeywordAction] = {}
@@ -227,7 +229,7 @@ class _Editor:
             label_changes=self._label_changes,
             merged={ids[key]: ids[into] for key, into in self._merged.items() if key in ids},
             touched={ids[key] for key in self._touched if key in ids},
-            meant=self._meant,
+            resolved_ids=self._resolved_ids,
         )
 
     def _find(self, reference: str, field: str) -> list[int]:
@@ -240,11 +242,13 @@ class _Editor:
                 [key for key, topic in enumerate(topics) if topic.label == name]
                 or [key for key, topic in enumerate(topics) if topic.name == name]
                 or [
-                    key for key, topic in enumerate(topics) if topic.id in self._meant.get(name, ())
+                    key
+                    for key, topic in enumerate(topics)
+                    if topic.id in self._resolved_ids.get(name, ())
                 ]
                 or [self._manifest.topic_index(reference, field=field)]
             )
-            self._meant[name] = tuple(filter(None, (topics[key].id for key in keys)))
+            self._resolved_ids[name] = tuple(filter(None, (topics[key].id for key in keys)))
         if not (keys := [key for key in keys if key in self._topics]):
             raise InvalidInput(
                 f"{quoted(reference)} is removed or merged by this same request.", field=field

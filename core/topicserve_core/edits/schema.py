@@ -21,11 +21,11 @@ class Edits(Record):
     # Ids, so that no job record holds the name of someone who asked to be removed.
     remove_authors: tuple[str, ...] = ()
     # The ids that each name meant when the request was checked, in case an earlier job renames it.
-    meant: dict[str, tuple[int, ...]] = {}
+    resolved_ids: dict[str, tuple[int, ...]] = {}
 
     def kinds(self) -> set[str]:
         """The fields that ask for something."""
-        return {name for name, value in self if value} - {"meant"}
+        return {name for name, value in self if value} - {"resolved_ids"}
 
 
 class FineTuneResult(Assessment):

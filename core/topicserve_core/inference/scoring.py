@@ -87,13 +87,13 @@ class MultiLabelScorer(TopicScorer):
 
     def __init__(self, info: ModelInfo) -> None:
         super().__init__(info.topics, info.temperature)
-        self._rivalry, self._offset = info.rivalry, info.label_offset
+        self._normaliser_weight, self._offset = info.normaliser_weight, info.label_offset
         self._thresholds = np.array(info.thresholds)
 
     def __call__(self, logits: Floats) -> tuple[Floats, Floats]:
         weights, _ = super().__call__(logits)
         own, total = self.label_logits(logits)
-        log_odds = (own - self._rivalry * total) / self._temperature + self._offset
+        log_odds = (own - self._normaliser_weight * total) / self._temperature + self._offset
         scores = 1 / (1 + np.exp(-np.maximum(log_odds, _MIN_LOGIT)))
         before = weights @ self._membership
         after = before.copy()

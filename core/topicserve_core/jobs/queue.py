@@ -1,5 +1,6 @@
 """Queueing, finding and cancelling jobs."""
 
+import json
 import logging
 import time
 import uuid
@@ -25,7 +26,8 @@ from topicserve_core.jobs.database import (
 from topicserve_core.jobs.liveness import living_workers
 from topicserve_core.jobs.records import UNFINISHED, Job, JobRequest, QueueHealth, State
 from topicserve_core.store.locks import store_lock
-from topicserve_core.store.pins import HOLDS, hold, holder, holds
+from topicserve_core.store.migrate import upgrade_job_request
+from topicserve_core.store.pins import PINS, pin, pin_owner, pins
 from topicserve_core.store.references import Reference
 from topicserve_core.store.segments import StoredDocument, read_segments, write_segment
 from topicserve_core.store.store import Store
@@ -72,7 +74,7 @@ class JobQueue:
         self.store.objects.require_writable()
         with store_lock(self.store.objects):
             if target != "live":
-                self._hold_base(job_id, request)
+                self._pin_base(job_id, request)
             key = self._write_documents(documents) if documents else None
             row = {
                 "id": job_id,
@@ -91,11 +93,11 @@ class JobQueue:
             self._delete(key)
         return _same_request(job, digest)
 
-    def hold_base(self, job_id: str, request: JobRequest) -> None:
+    def pin_base(self, job_id: str, request: JobRequest) -> None:
         """Keep the version that the job builds on from being pruned until it ends."""
         self.store.objects.require_writable()
         with store_lock(self.store.objects):
-            self._hold_base(job_id, request)
+            self._pin_base(job_id, request)
 
     def repeated(self, job_id: str, digest: str) -> Job | None:
         """The job that this request has queued already, if any."""
@@ -192,8 +194,8 @@ class JobQueue:
         if job and job.ended:
             self._delete(job.documents)
             with suppress(Unavailable):
-                for key, (held_by, _) in holds(self.store.objects, job.model).items():
-                    if held_by == holder(job.id):
+                for key, (owner, _) in pins(self.store.objects, job.model).items():
+                    if owner == pin_owner(job.id):
                         self._delete(key)
         return job
 
@@ -205,19 +207,19 @@ class JobQueue:
         return [Document(d.id, d.text, d.labels, d.authors) for d in stored]
 
     def delete_abandoned_files(self) -> None:
-        """The documents and holds left by a process that died as it queued or ended a job."""
+        """The documents and pins left by a process that died as it queued or ended a job."""
         objects, cutoff = self.store.objects, datetime.now(UTC) - _ABANDONED_AFTER
-        written = objects.keys(_DOCUMENTS) | objects.keys(HOLDS)
+        written = objects.keys(_DOCUMENTS) | objects.keys(PINS)
         old = {key for key, when in written.items() if when < cutoff}
         jobs = self._run(JOBS.select().where(_IS_UNFINISHED))
-        holders = {holder(job.id) for job in jobs}
+        owners = {pin_owner(job.id) for job in jobs}
         for name in {job.model for job in jobs}:
-            old -= {key for key, (by, _) in holds(objects, name).items() if by in holders}
+            old -= {key for key, (by, _) in pins(objects, name).items() if by in owners}
         for key in old - {job.documents for job in jobs}:
             self._delete(key)
 
     def delete_unneeded_files(self, model: str) -> int:
-        """Delete and count the documents that no job needs, and the holds of a model's ended jobs.
+        """Delete and count the documents that no job needs, and the pins of a model's ended jobs.
 
         The caller has the store's lock alone, so no job is being queued.
         """
@@ -225,8 +227,8 @@ class JobQueue:
         with self.database.transaction() as connection:
             needed = set(connection.scalars(sa.select(JOBS.c.documents).where(_IS_UNFINISHED)))
             query = sa.select(JOBS.c.id).where(~_IS_UNFINISHED, JOBS.c.model == model)
-            ended = set(map(holder, connection.scalars(query)))
-        keys = {key for key, (by, _) in holds(objects, model).items() if by in ended}
+            ended = set(map(pin_owner, connection.scalars(query)))
+        keys = {key for key, (by, _) in pins(objects, model).items() if by in ended}
         for key in objects.keys(_DOCUMENTS).keys() - needed:
             if key.rpartition("/")[0] in (_DOCUMENTS, self._documents):
                 keys.add(key)
@@ -234,10 +236,10 @@ class JobQueue:
             objects.delete(key)
         return len(keys)
 
-    def _hold_base(self, job_id: str, request: JobRequest) -> None:
+    def _pin_base(self, job_id: str, request: JobRequest) -> None:
         reference = Reference.parse(request.model)
         with suppress(NotFound):  # The job itself says so.
-            hold(self.store.objects, reference.name, job_id, self.store.resolve(reference))
+            pin(self.store.objects, reference.name, job_id, self.store.resolve(reference))
 
     def _require_room(self, model: str) -> None:
         count = sa.select(sa.func.count()).where(_IS_UNFINISHED, JOBS.c.model == model)
@@ -287,7 +289,7 @@ class JobQueue:
 
 def _job(request: str, result: str | None, **fields: Any) -> Job:
     return Job(
-        request=JobRequest.model_validate_json(request),
+        request=JobRequest.model_validate(upgrade_job_request(json.loads(request))),
         result=FineTuneResult.model_validate_json(result) if result else None,
         **fields,
     )

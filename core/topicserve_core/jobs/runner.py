@@ -179,7 +179,7 @@ class Runner:
                 raise _Interrupted
 
         def once() -> FineTuneResult:
-            self._queue.hold_base(job.id, job.request)
+            self._queue.pin_base(job.id, job.request)
             return work(job.id, job.request, self._queue.documents(job), progress, commit)
 
         for pause in _STORE_RETRY_SECONDS:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 def upgrade_manifest(fields: dict[str, Any]) -> dict[str, Any]:
     """A manifest's JSON in today's format. `format_version` still says how it was stored."""
     if fields["format_version"] == 1:
+        fields = _renamed(fields, "rivalry", "normaliser_weight")
+        fields["settings"].pop("without", None)
         parent = fields.get("parent_version")
         own = {fields["version"]: "a fine-tune" if fields.get("job_id") else ""}
         fields["lineage"] = ({parent: None} if parent else {}) | own
@@ -25,6 +27,14 @@ def upgrade_manifest(fields: dict[str, Any]) -> dict[str, Any]:
         else:
             fields["scores"] = {k: v for k, v in scores.items() if k.startswith(("held_", "perp"))}
     return fields
+
+
+def upgrade_job_request(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"edits": _renamed(fields["edits"], "meant", "resolved_ids")}
+
+
+def upgrade_author_arrays(arrays: dict[str, Any]) -> dict[str, Any]:
+    return _renamed(arrays, "document_habits", "document_styles")
 
 
 def upgrade_documents(documents: Sequence["StoredDocument"]) -> list["StoredDocument"]:
@@ -46,3 +56,7 @@ def upgrade_documents(documents: Sequence["StoredDocument"]) -> list["StoredDocu
         return replace(document, held_out=False, pinned=not document.held_out)
 
     return list(map(upgraded, documents))
+
+
+def _renamed(fields: dict[str, Any], old: str, new: str) -> dict[str, Any]:
+    return {new if name == old else name: value for name, value in fields.items()}

@@ -9,7 +9,7 @@ from topicserve_core.errors import InvalidInput, NotReady, Unavailable
 from topicserve_core.manifest import Manifest
 from topicserve_core.store import copies, disk
 from topicserve_core.store.locks import store_lock
-from topicserve_core.store.pins import holder, holds
+from topicserve_core.store.pins import pin_owner, pins
 from topicserve_core.store.references import Reference, check_name
 from topicserve_core.store.store import Store, manifest_key
 
@@ -45,7 +45,7 @@ def prune(store: Store, name: str, *, keep: int, jobs_url: str | None = None) ->
         versions, stale = store.versions(name), _stale(store, name)
         aliases = store.existing_aliases(name)
         ranked = sorted(versions, key=lambda version: (version not in stale, version))
-        needed = {aliases.live, *ranked[-keep:], *_held(store, name)}
+        needed = {aliases.live, *ranked[-keep:], *_pinned(store, name)}
         needed |= {aliases.candidate} - stale
         _delete_versions(store, deleted, set(versions) - needed, jobs)
     return deleted
@@ -67,7 +67,7 @@ def delete(store: Store, reference: str, *, jobs_url: str | None = None) -> Dele
                 f"the whole model as {name}.",
                 field="model",
             )
-        if version in _held(store, name):
+        if version in _pinned(store, name):
             raise NotReady(
                 f"An unfinished job needs {name}@{version}. Wait for it or cancel it.",
                 field="model",
@@ -130,7 +130,7 @@ def _delete_model(store: Store, deleted: Deleted, jobs: "JobQueue | None") -> No
         deleted.cancelled_jobs = jobs.cancel_all(name)
         deleted.file_count += jobs.delete_unneeded_files(name)
         deleted.job_count = jobs.forget(name)
-    if holds(objects, name):
+    if pins(objects, name):
         raise NotReady(
             f"{name} has unfinished jobs. Cancel them, or give their database with --jobs-url.",
             field="model",
@@ -170,13 +170,13 @@ def _stale(store: Store, name: str) -> set[int]:
     }
 
 
-def _held(store: Store, name: str) -> set[int]:
+def _pinned(store: Store, name: str) -> set[int]:
     """The versions that unfinished jobs build on, or have published."""
-    held = holds(store.objects, name).values()
-    holders = {who for who, _ in held}
-    manifests = _readable(store, name) if held else []
-    published = {m.version for m in manifests if m.job_id and holder(m.job_id) in holders}
-    return published | {version for _, version in held}
+    pinned = pins(store.objects, name).values()
+    owners = {who for who, _ in pinned}
+    manifests = _readable(store, name) if pinned else []
+    published = {m.version for m in manifests if m.job_id and pin_owner(m.job_id) in owners}
+    return published | {version for _, version in pinned}
 
 
 def _readable(store: Store, name: str) -> Iterable[Manifest]:

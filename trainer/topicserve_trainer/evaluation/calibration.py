@@ -18,7 +18,7 @@ from topicserve_trainer.evaluation.metrics import is_precise, is_right
 # The spread's power is near 1 on most corpora, and a few hundred documents say little about it.
 _POWER_PRIOR = 5.0
 _MAX_HITS_PER_MISS = 60
-# Slope, rivalry and offset under which a label applies if it has about a quarter of the weight.
+# Slope, normaliser weight and offset at which a label applies from about a quarter of the weight.
 _PLAIN_CURVE = np.array([1.0, 1.0, 1.4])
 _THRESHOLDS = np.linspace(0.1, 0.9, 33)
 # With this many held-out documents, a label's threshold is half its own and half the common one.
@@ -34,9 +34,9 @@ def calibrate(info: ModelInfo, logits: Floats, truth: Mask) -> ModelInfo:
         temperature, power = _fit_temperature(info.topics, logits, truth) if enough else (1.0, 0.0)
         return info.model_copy(update={"temperature": temperature, "spread_power": power})
     curve = _fit_curve(info.topics, logits, truth) if enough else _PLAIN_CURVE
-    slope, rivalry, offset = curve.tolist()
+    slope, weight, offset = curve.tolist()
     info = info.model_copy(
-        update={"temperature": 1 / slope, "rivalry": rivalry, "label_offset": offset}
+        update={"temperature": 1 / slope, "normaliser_weight": weight, "label_offset": offset}
     )
     if not enough:
         return info
