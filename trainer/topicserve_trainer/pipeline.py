@@ -23,6 +23,7 @@ from topicserve_core.system.parallel import Mapper, on_all_cores
 from topicserve_trainer.config.settings import Kind, TrainSettings
 from topicserve_trainer.data.analysis import AnalysedCorpus, analyse
 from topicserve_trainer.data.dataset import Dataset, build_dataset
+from topicserve_trainer.data.keywords import check_keywords
 from topicserve_trainer.evaluation.scores import calibrate_and_score, perplexity
 from topicserve_trainer.evaluation.validation import Validation
 from topicserve_trainer.export.author_index import index_authors
@@ -113,11 +114,12 @@ def build_draft(
         dataset = add_sentences(dataset, sentences, settings.preset, embedding)
 
     progress("Preparing the model", 0.25)
+    unknown = check_keywords(topics, dataset.keyword_terms, dataset.analyzer, dataset.public)
     # Only the first training reads a file of word vectors, which a worker may not have.
     own = settings.model_copy(update={"embeddings": None}) if parent else settings
     learner = Learner(model_class, own, parent, targets.within(dataset.rows), device, resume)
     learnt = cross_validate(learner, dataset, folder, between(progress, 0.3, 0.85))
-    model, validation, warnings = learnt.model, learnt.validation, learnt.model.warnings
+    model, validation, warnings = learnt.model, learnt.validation, unknown + learnt.model.warnings
     if learnt.is_biased and test_labels:
         documents = Spool(map(_out_of_folds, documents), StoredDocument.size)
         validation = validation[~validation.is_scored]

@@ -74,6 +74,10 @@ class Analyzer:
         """For a vocabulary that starts with this one's words."""
         return type(self)(self.tokenizer, vocabulary, self._common_chunks, self._common_words)
 
+    def find(self, text: str) -> int:
+        """The id of the term that this word or phrase is, or UNKNOWN."""
+        return self.vocabulary.find(self.tokenizer.words(text))
+
     def word_ids(self, texts: Sequence[str]) -> WordSequences:
         misses: list[str] = []
         self._cache.misses.chunks = misses

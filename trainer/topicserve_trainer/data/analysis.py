@@ -72,15 +72,6 @@ class AnalysedCorpus:
         """[words]: see context_variety."""
         return read_arrays(self.folder / _VARIETY_FILE)["variety"]
 
-    def keyword_terms(self, keywords: Sequence[str]) -> dict[str, list[int]]:
-        """Each keyword, to the term ids of its forms that occur."""
-        vocabulary = self.analyzer.vocabulary
-        forms = _forms(keywords, vocabulary.words, self.analyzer.tokenizer)
-        return {
-            keyword: [term for form in found if (term := vocabulary.find(form)) != UNKNOWN]
-            for keyword, found in forms.items()
-        }
-
 
 def analyse(
     documents: Sequence[StoredDocument],
@@ -120,7 +111,7 @@ def analyse(
         between(progress, 0.0, 0.6),
     )
     (folder / _CHUNKS_FILE).write_bytes(_CHUNKS.dump_json(corpus.chunks))
-    forms = _forms(source.keywords, list(corpus.frequencies), tokenizer)
+    forms = keyword_forms(source.keywords, list(corpus.frequencies), tokenizer)
     analyzer = build_analyzer(
         corpus,
         tokenizer,
@@ -148,7 +139,7 @@ def _extended(
         return None
     increment = Increment(documents, earlier.analyzer, earlier.terms)
     analyzer, new = increment.analyzer, set(source.keywords) - set(earlier.source.keywords)
-    if UNKNOWN in [analyzer.vocabulary.find(analyzer.tokenizer.words(k)) for k in new]:
+    if UNKNOWN in [analyzer.find(keyword) for keyword in new]:
         return None
     increment.write(folder / _TERMS_FILE)
     variety = np.pad(earlier.variety, (0, len(increment.words)), constant_values=1)
@@ -157,13 +148,6 @@ def _extended(
     source = source.model_copy(update={"whole_size": earlier.source.whole_size})
     source.save(folder)
     return AnalysedCorpus(folder, analyzer, source)
-
-
-def _forms(
-    keywords: Sequence[str], words: Sequence[str], tokenizer: Tokenizer
-) -> dict[str, list[tuple[str, ...]]]:
-    typed = {keyword: tokenizer.words(keyword) for keyword in keywords}
-    return keyword_forms(typed, words, tokenizer.rules.language)
 
 
 def _variety(parts: Sequence[Part], vocabulary: Vocabulary) -> Floats:

@@ -14,9 +14,9 @@ from topicserve_core.inference.sentences.reader import SentenceReader
 from topicserve_core.io.arrays import Ints, Mask
 from topicserve_core.manifest import Topic, labels_of
 from topicserve_core.store.segments import StoredDocument
+from topicserve_trainer.data import keywords
 from topicserve_trainer.data.analysis import AnalysedCorpus
 from topicserve_trainer.data.corpus import WholeCorpus, indicator
-from topicserve_trainer.data.keywords import stem_words
 from topicserve_trainer.data.shards import Selection
 from topicserve_trainer.data.topic_words import choose_topic_words, readable_terms
 from topicserve_trainer.data.vocabulary import TermSettings, min_public_frequency
@@ -62,6 +62,7 @@ class Dataset:
     public: Mask
     # Each keyword and banned word of the topics, to the term ids of its forms that occur.
     keyword_terms: dict[str, list[int]]
+    topic_terms: list[keywords.TopicTerms]
 
     # The term ids of the decoder's vocabulary, and their counts [documents, topic words].
     topic_words: Ints
@@ -145,14 +146,14 @@ def build_dataset(
     whole = WholeCorpus(documents, corpus.terms, labels_of(topics), needed, random_seed)
     rows = whole.shards[0]
     counts, readable = whole.terms.counts(rows), readable_terms(vocabulary, language)
-    keyword_terms = corpus.keyword_terms(corpus.source.keywords)
+    keyword_terms = keywords.keyword_terms(corpus.source.keywords, corpus.analyzer)
     for terms in keyword_terms.values():
         holders = rows[counts[:, terms].nonzero()[0]]
         if whole.is_training[holders].sum() < _RARE_KEYWORD:
             whole.is_training[holders] = True
     is_training = whole.is_training[rows]
     public = whole.terms.frequencies() >= min_public_frequency(len(documents))
-    typed = (vocabulary.find(corpus.analyzer.tokenizer.words(keyword)) for keyword in keyword_terms)
+    typed = map(corpus.analyzer.find, keyword_terms)
     public[[term for term in typed if term != UNKNOWN]] = True
     trained_terms = counts.indices[is_training.repeat(np.diff(counts.indptr))]
     topic_words = choose_topic_words(
@@ -176,6 +177,7 @@ def build_dataset(
         readable=readable,
         public=public,
         keyword_terms=keyword_terms,
+        topic_terms=keywords.topic_terms(topics, keyword_terms, corpus.analyzer),
         topic_words=topic_words,
         counts=counts[:, topic_words],
         author_ids=whole.author_ids,
@@ -216,7 +218,7 @@ def _share_rows(
         blocks.append(block)
 
     if settings.stem_weight:
-        share([[stem] for stem in stem_words(words, language)], settings.stem_weight)
+        share([[stem] for stem in keywords.stem_words(words, language)], settings.stem_weight)
     # It fades by steps, so that a few new words neither lose these rows nor change every one.
     size = round(len(words), -2)
     if weight := settings.gram_weight * float(np.clip(2 - size / _FEW_WORDS, 0, 1)):

@@ -1,13 +1,15 @@
 """Finds the terms that keywords stand for, however people write them."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress, islice, product
 
 import Stemmer
 
 from topicserve_core.analysis.analyzer import Analyzer
+from topicserve_core.analysis.tokenizer import Tokenizer
+from topicserve_core.analysis.vocabulary import UNKNOWN
 from topicserve_core.corpus.document import text_digest
 from topicserve_core.errors import InvalidInput, did_you_mean, near_matches, quoted
 from topicserve_core.io.arrays import Mask
@@ -26,15 +28,15 @@ def stem_words(words: Sequence[str], language: str) -> list[str]:
 
 
 def keyword_forms(
-    keywords: Mapping[str, Sequence[str]], corpus_words: Sequence[str], language: str
+    keywords: Iterable[str], corpus_words: Sequence[str], tokenizer: Tokenizer
 ) -> dict[str, list[tuple[str, ...]]]:
-    """Each keyword, given as its words, to the ways that the corpus might write it.
+    """Each keyword to the ways that the corpus might write it, each as its words.
 
     The keyword as it was typed is first. The others have other endings, or differ in hyphens.
     """
-    if not keywords:
+    if not (words_of := {keyword: tokenizer.words(keyword) for keyword in keywords}):
         return {}
-    typed = list({word for words in keywords.values() for word in words})
+    typed, language = list(set().union(*words_of.values())), tokenizer.rules.language
     stem_of = dict(zip(typed, stem_words(typed, language), strict=True))
     wanted, relatives = set(stem_of.values()), defaultdict(list)
     for word, stem in zip(corpus_words, stem_words(corpus_words, language), strict=True):
@@ -53,7 +55,16 @@ def keyword_forms(
             found += [form, tuple(" - ".join(form).split())]
         return [form for form in dict.fromkeys(found) if form]
 
-    return {keyword: forms(words) for keyword, words in keywords.items()}
+    return {keyword: forms(words) for keyword, words in words_of.items()}
+
+
+def keyword_terms(keywords: Iterable[str], analyzer: Analyzer) -> dict[str, list[int]]:
+    """Each keyword to the term ids of its forms that occur."""
+    vocabulary = analyzer.vocabulary
+    return {
+        keyword: [term for term in map(vocabulary.find, forms) if term != UNKNOWN]
+        for keyword, forms in keyword_forms(keywords, vocabulary.words, analyzer.tokenizer).items()
+    }
 
 
 @dataclass(frozen=True)
@@ -69,29 +80,15 @@ class TopicTerms:
         return [term for forms in self.keywords for term in forms]
 
 
-def match_keywords(
-    topics: Sequence[Topic], terms: Mapping[str, Sequence[int]], analyzer: Analyzer, public: Mask
-) -> tuple[list[TopicTerms], list[str]]:
-    """Each topic's terms, and a warning for each keyword that no training document holds.
-
-    `terms` and `public` are the dataset's. A new topic none of whose keywords occurs is an error.
-    """
-    vocabulary = analyzer.vocabulary
-
-    def as_term(keyword: str) -> int:
-        return vocabulary.find(analyzer.tokenizer.words(keyword))
-
-    def hint(keyword: str) -> str:
-        is_phrase = len(analyzer.tokenizer.words(keyword)) > 1
-        known = compress(vocabulary.terms if is_phrase else vocabulary.words, public)
-        return did_you_mean(near_matches(keyword, list(known)))
-
+def topic_terms(
+    topics: Sequence[Topic], terms: Mapping[str, Sequence[int]], analyzer: Analyzer
+) -> list[TopicTerms]:
+    """`terms` comes from `keyword_terms`."""
     # A form that one topic spells out is not another's: "windows" can differ from "window".
-    spelt_out = {as_term(keyword) for topic in topics for keyword in topic.keywords}
-    matched, warnings, unusable = [], [], []
+    spelt_out = {analyzer.find(keyword) for topic in topics for keyword in topic.keywords}
+    matched = []
     for topic in topics:
-        name = quoted(topic.name or topic.label or "")
-        own = set(map(as_term, topic.keywords))
+        own = set(map(analyzer.find, topic.keywords))
         banned = [t for word in topic.banned_keywords for t in terms[word] if t not in own]
         keywords, taken = [], set(banned)
         for keyword in topic.keywords:
@@ -100,11 +97,30 @@ def match_keywords(
                 keywords.append(forms)
                 taken.update(forms)
         matched.append(TopicTerms(keywords, banned))
-        if topic.keywords and not keywords and not topic.id:
+    return matched
+
+
+def check_keywords(
+    topics: Sequence[Topic], terms: Mapping[str, Sequence[int]], analyzer: Analyzer, public: Mask
+) -> list[str]:
+    """A warning for each keyword that no document holds. A new topic with only those is an error.
+
+    Only `public` terms are suggested in their place.
+    """
+    vocabulary = analyzer.vocabulary
+
+    def hint(keyword: str) -> str:
+        is_phrase = len(analyzer.tokenizer.words(keyword)) > 1
+        known = compress(vocabulary.terms if is_phrase else vocabulary.words, public)
+        return did_you_mean(near_matches(keyword, list(known)))
+
+    warnings, unusable = [], []
+    for topic, found in zip(topics, topic_terms(topics, terms, analyzer), strict=True):
+        name = quoted(topic.name or topic.label or "")
+        if topic.keywords and not found.keywords and not topic.id:
             hints = "".join(hint(keyword) for keyword in topic.keywords[:3] if not terms[keyword])
             listed = ", ".join(map(quoted, topic.keywords[:10]))
             unusable.append(f"No training document holds any keyword of {name} ({listed}).{hints}")
-            continue
         for kind, words in (("keyword", topic.keywords), ("banned word", topic.banned_keywords)):
             warnings += [
                 f"No training document holds the {kind} {quoted(word)} of {name}.{hint(word)}"
@@ -114,7 +130,7 @@ def match_keywords(
     if unusable:
         advice = "Give each topic a word that its documents use."
         raise InvalidInput(" ".join([*unusable[:5], advice]), field="keywords")
-    return matched, warnings
+    return warnings
 
 
 def keyword_document(keyword: str) -> StoredDocument:

@@ -10,7 +10,7 @@ from topicserve_core.engine import Engine
 from topicserve_core.inference.scoring import topic_groups
 from topicserve_core.io.arrays import Floats, Mask
 from topicserve_core.manifest import Topic
-from topicserve_trainer.data.keywords import keyword_forms, match_keywords
+from topicserve_trainer.data.keywords import keyword_terms, topic_terms
 from topicserve_trainer.report.sample import Sample
 
 _TAKEN_SHARE = 0.7
@@ -65,19 +65,12 @@ def keyword_uptake(engine: Engine, sample: Sample | None) -> dict[int, list[Upta
 def _forms(engine: Engine, seeds: Sequence[tuple[int, str]]) -> list[list[int]]:
     """Each keyword's term ids, matched as in training."""
     analyzer, topics = engine.analyzer, engine.info.topics
-    vocabulary, tokenizer = analyzer.vocabulary, analyzer.tokenizer
-    typed = {keyword: tokenizer.words(keyword) for _, keyword in seeds}
-    terms = {
-        keyword: [term for term in map(vocabulary.find, forms) if term >= 0]
-        for keyword, forms in keyword_forms(typed, vocabulary.words, engine.info.language).items()
-    }
+    terms = keyword_terms((keyword for _, keyword in seeds), analyzer)
     apart = [
         topics[column].model_copy(update={"keywords": (keyword,), "banned_keywords": ()})
         for column, keyword in seeds
     ]
-    return [
-        matched.forms for matched in match_keywords(apart, terms, analyzer, np.zeros(0, bool))[0]
-    ]
+    return [matched.forms for matched in topic_terms(apart, terms, analyzer)]
 
 
 def _judge(

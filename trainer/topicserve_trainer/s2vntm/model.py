@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from topicserve_trainer.config.settings import TrainSettings
 from topicserve_trainer.data.dataset import Dataset
-from topicserve_trainer.data.keywords import match_keywords
 from topicserve_trainer.data.vocabulary import TermSettings
 from topicserve_trainer.nn.decoders import MixtureDecoder, mixture_loss
 from topicserve_trainer.nn.embeddings import extend_embeddings, train_embeddings
@@ -52,9 +51,7 @@ class S2vntm(TopicModel):
     def __init__(self, dataset: Dataset, settings: TrainSettings) -> None:
         super().__init__(dataset, settings)
         self.hyperparameters = hyperparameters = choose_hyperparameters(settings)
-        self.terms, self._keyword_warnings = match_keywords(
-            dataset.topics, dataset.keyword_terms, dataset.analyzer, dataset.public
-        )
+        self.terms = dataset.topic_terms
         topics, rows = len(dataset.topics), dataset.term_rows.shape[1]
         columns = dataset.topic_words.searchsorted
         self.groups = KeywordGroups(
@@ -110,7 +107,7 @@ class S2vntm(TopicModel):
             embeddings[:] = train_embeddings(features, embeddings.shape[1], seed)
         seed_map = SeedMap(dataset, supervision, embeddings)
         missed = seed_map.missed_documents(seed) if self.hyperparameters.seeded_start else None
-        self.warnings += [*self._keyword_warnings, *seed_map.warnings]
+        self.warnings += seed_map.warnings
         [table] = self.encoder.term_tables()
         if not self.hyperparameters.hidden_units:
             # On the sphere's diagonal all topics are equal, so weak evidence gives weak weights.

@@ -17,7 +17,7 @@ from topicserve_core.io.arrays import Floats, Ints, Mask
 from topicserve_core.manifest import NEW_TOPIC, labels_of
 from topicserve_trainer.data.corpus import indicator
 from topicserve_trainer.data.dataset import Dataset
-from topicserve_trainer.data.keywords import match_keywords
+from topicserve_trainer.data.keywords import keyword_terms
 from topicserve_trainer.nn.encoder import TermEncoder
 from topicserve_trainer.nn.sparse import SparseRows
 
@@ -137,10 +137,7 @@ def guide(
     if any(t.keywords or t.banned_keywords for t in dataset.topics) and (
         by_keywords or (edited and is_labelled.mean() > 0.5)
     ):
-        terms, found = match_keywords(
-            dataset.topics, dataset.keyword_terms, dataset.analyzer, dataset.public
-        )
-        warnings = found if by_keywords else []
+        terms = dataset.topic_terms
         keywords = [np.array(own.forms, int) for own in terms]
         banned = [np.array(own.banned, int) for own in terms]
         groups.append(_keyword_examples(dataset, keywords, banned))
@@ -159,7 +156,9 @@ def guide(
     rows = taught[(allowed[taught] & is_new).any(axis=1)]
     groups.append(_Examples(inputs(rows), allowed[rows]))
 
-    lifted = [t for terms in dataset.corpus.keyword_terms(targets.lifted).values() for t in terms]
+    lifted = [
+        t for terms in keyword_terms(targets.lifted, dataset.analyzer).values() for t in terms
+    ]
     is_free = is_training & ~is_claimed & ~_holding(dataset, np.array(lifted, int))
     is_free[np.array(targets.fresh, int)] = False
     if targets.distilled:
