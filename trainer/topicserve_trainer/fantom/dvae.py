@@ -22,7 +22,7 @@ class Dvae(Fantom):
     def author_logits(self) -> Tensor:
         return self.topic_authors
 
-    def start_topics(self, word_log_probs: Tensor, author_log_probs: Tensor) -> None:
+    def init_topics(self, word_log_probs: Tensor, author_log_probs: Tensor) -> None:
         self.topic_words.copy_(word_log_probs)
         if self.authors:
             self.topic_authors.copy_(author_log_probs)

@@ -41,16 +41,16 @@ class Etm(Fantom):
         return self._scale * self.topic_vectors @ self.author_vectors.T + self.author_frequencies
 
     @torch.no_grad()
-    def start(self, dataset: Dataset, *, warm: bool) -> None:
+    def initialize(self, dataset: Dataset, *, warm: bool) -> None:
         vectors = (self.word_vectors * self._scale).numpy()
         if not warm:
             vectors = first_word_vectors(
                 dataset, self.settings, self.hyperparameters.embedding_size
             )
         self.word_vectors.copy_(torch.as_tensor(placed_among(dataset, vectors)) / self._scale)
-        super().start(dataset, warm=warm)
+        super().initialize(dataset, warm=warm)
 
-    def start_topics(self, word_log_probs: Tensor, author_log_probs: Tensor) -> None:
+    def init_topics(self, word_log_probs: Tensor, author_log_probs: Tensor) -> None:
         self.word_frequencies.copy_(word_log_probs.mean(dim=0))
         self.author_frequencies.copy_(author_log_probs.mean(dim=0))
         lifts = (word_log_probs - self.word_frequencies).T / self._scale

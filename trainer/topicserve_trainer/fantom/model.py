@@ -58,7 +58,7 @@ class Fantom(TopicModel):
         """[topics, authors]"""
 
     @abstractmethod
-    def start_topics(self, word_log_probs: Tensor, author_log_probs: Tensor) -> None:
+    def init_topics(self, word_log_probs: Tensor, author_log_probs: Tensor) -> None:
         """Set the logits to come as close to these as the backbone can."""
 
     def backbone_losses(self, batch: Batch, topic_logits: Tensor) -> dict[str, Tensor]:
@@ -90,7 +90,7 @@ class Fantom(TopicModel):
         return logits
 
     @torch.no_grad()
-    def start(self, dataset: Dataset, *, warm: bool) -> None:
+    def initialize(self, dataset: Dataset, *, warm: bool) -> None:
         rows = dataset.training
         labels = torch.as_tensor(dataset.labels.astype(bool).toarray())
         if labels[rows].any(dim=1).all() and labels.shape[1] < self.membership.shape[1]:
@@ -101,7 +101,7 @@ class Fantom(TopicModel):
             return
         allowed = self._allowed(self._groups(labels[rows])).numpy()
         shares, self._naive_bayes = guess_topics(dataset, allowed, self.settings.random_seed)
-        self.start_topics(*_topic_contents(dataset, shares))
+        self.init_topics(*_topic_contents(dataset, shares))
         self.teacher = SelfTraining(
             _for_all_rows(dataset, shares),
             self.membership,
@@ -116,14 +116,14 @@ class Fantom(TopicModel):
             self.teacher.guess = _for_all_rows(shard, self._naive_bayes.guess(shard, allowed))
 
     @torch.no_grad()
-    def restart_topics(self, dataset: Dataset, members: Mask) -> None:
+    def reinitialize_topics(self, dataset: Dataset, members: Mask) -> None:
         if self.is_paper:
             return
         restarted = torch.as_tensor(members.any(axis=0))
         words, authors = _topic_contents(dataset, members[dataset.training].astype(np.float32))
         state, axes = self.state_dict(), self.axes()
         kept = {name: value.clone() for name, value in state.items()}
-        self.start_topics(torch.where(restarted[:, None], words, self.word_log_probs()), authors)
+        self.init_topics(torch.where(restarted[:, None], words, self.word_log_probs()), authors)
         for name, value in kept.items():
             if axes.get(name, (None,))[0] == "topics":
                 value[restarted] = state[name][restarted]
@@ -187,7 +187,7 @@ class Fantom(TopicModel):
                 batch,
                 logits.log_softmax(dim=1),
                 group_logits,
-                lambda: self._group_log_probs(self.encoder(batch.whole_inputs)),
+                lambda: self._group_log_probs(self.encoder(batch.clean_inputs)),
             )
         return {name: loss.mean() for name, loss in losses.items()}
 

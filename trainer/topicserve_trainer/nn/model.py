@@ -56,16 +56,16 @@ class TopicModel(nn.Module, ABC):
     def term_settings(cls, settings: TrainSettings) -> TermSettings: ...
 
     @abstractmethod
-    def start(self, dataset: Dataset, *, warm: bool) -> None:
+    def initialize(self, dataset: Dataset, *, warm: bool) -> None:
         """Set the starting point. If `warm`, the parent version's weights are already loaded."""
 
-    def forget(self, rows: Tensor) -> None:
+    def reset_rows(self, rows: Tensor) -> None:
         """Unlearn these rows of the term tables, before a warm start."""
         for table in self.encoder.term_tables():
             table.weight.data[rows] = 0
             table.squared_gradients[rows] = 0
 
-    def restart_topics(self, dataset: Dataset, members: Mask) -> None:
+    def reinitialize_topics(self, dataset: Dataset, members: Mask) -> None:
         """After a warm start: describe each topic that has `members` by them alone.
 
         members: [documents, topics]
@@ -84,7 +84,7 @@ class TopicModel(nn.Module, ABC):
         Outside training mode it samples nothing, so that validations can be compared.
         """
 
-    def finish(self) -> None:
+    def on_train_end(self) -> None:
         """Called once training is over, before the export."""
 
     @abstractmethod

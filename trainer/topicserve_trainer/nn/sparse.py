@@ -12,7 +12,7 @@ from torch import Tensor
 class SparseRows:
     """A CSR matrix as tensors. Entry i is `values[i]` at (`rows[i]`, `columns[i]`)."""
 
-    def __init__(self, matrix: csr_array, device: torch.device) -> None:
+    def __init__(self, matrix: csr_array, device: torch.device | str = "cpu") -> None:
         self.values = torch.as_tensor(matrix.data, dtype=torch.float32, device=device)
         self.columns = torch.as_tensor(matrix.indices, dtype=torch.int32, device=device)
         self.offsets = torch.as_tensor(matrix.indptr, dtype=torch.int64, device=device)
@@ -86,7 +86,7 @@ class Batch:
     rows: Tensor
     # [documents, table rows]: the encoder's input, with and without term dropout.
     inputs: SparseRows
-    whole_inputs: SparseRows
+    clean_inputs: SparseRows
     counts: SparseRows
     authors: SparseRows
     # [documents, labels]; all false where a document has no label.

@@ -96,7 +96,7 @@ class S2vntm(TopicModel):
         return choose_hyperparameters(settings).terms
 
     @torch.no_grad()
-    def start(self, dataset: Dataset, *, warm: bool) -> None:
+    def initialize(self, dataset: Dataset, *, warm: bool) -> None:
         seed = self.settings.random_seed
         supervision = Supervision.of(dataset, self.terms, seed)
         features = dataset.features[dataset.training][:, dataset.topic_words]
@@ -127,8 +127,8 @@ class S2vntm(TopicModel):
         authors = shares @ dataset.authors[supervision.rows]
         self.topic_authors.copy_(torch.as_tensor(authors + 0.05).log().log_softmax(dim=1))
 
-    def forget(self, rows: Tensor) -> None:
-        super().forget(rows)
+    def reset_rows(self, rows: Tensor) -> None:
+        super().reset_rows(rows)
         if self.hyperparameters.seeded_start:
             self.start_table[rows] = 0
 
@@ -202,7 +202,7 @@ class S2vntm(TopicModel):
         return losses
 
     @torch.no_grad()
-    def finish(self) -> None:
+    def on_train_end(self) -> None:
         """Move each topic to the place of the keyword group that it matched."""
         if self.tied or not len(self.groups):
             return

@@ -57,11 +57,11 @@ class Learner:
         if self.parent and warm:
             self.parent.load_into(model, dataset)
             guidance.remember(model.encoder, np.array([t.id == NEW_TOPIC for t in dataset.topics]))
-            model.forget(guidance.lifted_rows)
+            model.reset_rows(guidance.lifted_rows)
             dataset = replace(dataset, repeated=_mistakes(model, dataset, self.targets.taught))
-        model.start(dataset, warm=warm)
+        model.initialize(dataset, warm=warm)
         if warm and guidance.members.any():
-            model.restart_topics(dataset, guidance.members)
+            model.reinitialize_topics(dataset, guidance.members)
         history = fit(
             model,
             dataset,
@@ -85,7 +85,7 @@ class Learner:
         lacking = dataset.training[dataset.whole.folds[dataset.rows[dataset.training]] == fold]
         dataset, guidance, warnings = self._guide(dataset, replace(self.targets, distilled=()))
         model.warnings = warnings
-        model.start(dataset, warm=True)
+        model.initialize(dataset, warm=True)
         with torch.no_grad():
             model.on_shard(dataset)
         dataset = replace(dataset, repeated=lacking)

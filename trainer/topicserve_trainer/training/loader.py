@@ -41,7 +41,7 @@ class Batcher:
         return Batch(
             rows=chosen,
             inputs=inputs.dropout(term_dropout, self.generator) if term_dropout else inputs,
-            whole_inputs=inputs,
+            clean_inputs=inputs,
             counts=self._counts.take(chosen),
             authors=self._authors.take(chosen),
             labels=self._labels[chosen],

@@ -93,7 +93,7 @@ def fit(
     if course.since_best and course.best_state:
         model.load_state_dict(course.best_state)
     model.zero_grad()
-    model.cpu().eval().finish()
+    model.cpu().eval().on_train_end()
     return course.history
 
 
