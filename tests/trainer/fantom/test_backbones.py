@@ -87,7 +87,7 @@ def test_dirichlet_kl_is_torchs_over_the_allowed_topics():
 def test_each_loss_reaches_its_parameters(dataset, backbone, preset):
     torch.manual_seed(0)
     model = BACKBONES[backbone](dataset, TrainSettings(backbone=backbone, preset=preset))
-    model.start(dataset, warm=False)
+    model.initialize(dataset, warm=False)
     by_label, by_topic = (
         f"encoder.tables.{'hidden' if preset == 'paper' else table}.weight"
         for table in ("groups", "topics")
@@ -121,7 +121,7 @@ def test_each_loss_reaches_its_parameters(dataset, backbone, preset):
 def test_a_step_makes_every_tensor_on_its_inputs_device(partly_labelled, backbone, preset):
     """With another default device, a tensor that names none fails here as it would on a GPU."""
     model = BACKBONES[backbone](partly_labelled, TrainSettings(backbone=backbone, preset=preset))
-    model.start(partly_labelled, warm=False)
+    model.initialize(partly_labelled, warm=False)
     batcher = Batcher(partly_labelled, CPU, 0)
     with torch.device("meta"):
         loss = sum(model.losses(batcher.batch(partly_labelled.training[:64], 0.3)).values())
