@@ -163,14 +163,14 @@ class JobResult(google.protobuf.message.Message):
     def before(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
         """The scores of the base version and of the new one, on the same held-out documents. Keys
         include "accuracy", its 95% interval "accuracy_low" to "accuracy_high", and its count
-        "held_out_labelled". Accuracy is absent when there are too few documents.
+        "held_out_labelled". Accuracy is absent with fewer than 30 documents.
         """
 
     @property
     def after(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]: ...
     @property
     def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """What deserves a look, such as a keyword that no document holds."""
+        """Such as a keyword that no document contains, or an unknown id in `remove_documents`."""
 
     def __init__(
         self,

@@ -86,7 +86,7 @@ class ModelVersion(google.protobuf.message.Message):
     author_count: builtins.int
     term_count: builtins.int
     calibrated: builtins.bool
-    """Whether its confidence was fitted to held-out labelled documents."""
+    """Whether its confidence is a probability: see InferTopicsResponse.calibrated."""
     @property
     def create_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     @property
@@ -95,7 +95,7 @@ class ModelVersion(google.protobuf.message.Message):
     def scores(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
         """Measured on held-out documents, such as "calibration_error". Keys include "accuracy", its 95%
         interval "accuracy_low" to "accuracy_high", and its count "held_out_labelled". Accuracy is
-        absent when there are too few documents.
+        absent with fewer than 30 documents.
         """
 
     def __init__(
@@ -696,7 +696,7 @@ class Deletion(google.protobuf.message.Message):
     STALE_VERSIONS_FIELD_NUMBER: builtins.int
     model: builtins.str
     file_count: builtins.int
-    """With those that killed processes left."""
+    """Includes files left by killed processes."""
     job_count: builtins.int
     """Jobs that were deleted with their model, or lost their edits, warnings and error message."""
     interrupted_training: builtins.bool

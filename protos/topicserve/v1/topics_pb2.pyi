@@ -80,7 +80,7 @@ class Document(google.protobuf.message.Message):
     TEXT_FIELD_NUMBER: builtins.int
     ID_FIELD_NUMBER: builtins.int
     text: builtins.str
-    """At most 2,000,000 characters."""
+    """At most 2,000,000 characters, of which 500,000 may be punctuation marks and symbols."""
     id: builtins.str
     """Optional. Returned with the result, and otherwise unused."""
     def __init__(
@@ -116,7 +116,7 @@ class InferTopicsRequest(google.protobuf.message.Message):
     """Return the words that drove each result."""
     @property
     def documents(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Document]:
-        """From 1 to 10,000 documents."""
+        """From 1 to 10,000 documents, within the limit of 2,000,000 topics and labels in a reply."""
 
     def __init__(
         self,
@@ -146,8 +146,9 @@ class InferTopicsResponse(google.protobuf.message.Message):
     """The model's name, without a version."""
     version: builtins.int
     calibrated: builtins.bool
-    """Whether confidence was fitted to held-out labelled documents, so that about 90% of the
-    labels given with confidence 0.9 are right. Otherwise it only ranks documents.
+    """Whether confidence is a probability, so that about 90% of the labels given with confidence 0.9
+    are right. Otherwise it only ranks documents. It is true once a random sample of labelled
+    documents (100 to 300) has measured the model's accuracy to a standard error of 0.03.
     """
     @property
     def results(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DocumentTopics]:
@@ -593,7 +594,9 @@ class ListAuthorsRequest(google.protobuf.message.Message):
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
     model: builtins.str
     query: builtins.str
-    """Only authors whose names hold every word of this, whatever the case or accents."""
+    """Only authors whose names hold every word of this, whatever the case or accents.
+    At most 1,000 characters.
+    """
     min_documents: builtins.int
     page_size: builtins.int
     page_token: builtins.str
@@ -670,7 +673,9 @@ class FineTuneRequest(google.protobuf.message.Message):
     another request it is ALREADY_EXISTS. It becomes the job's id. If empty, one is made up.
     """
     candidate_only: builtins.bool
-    """Leave the new version as the candidate, however well it does."""
+    """Leave the new version as the candidate, however well it does. Without this, removals of
+    documents and authors go live even if the other edits are held back.
+    """
     @property
     def add_keywords(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TopicKeywords]:
         """Words or phrases to draw into a topic."""
@@ -695,15 +700,19 @@ class FineTuneRequest(google.protobuf.message.Message):
     def remove_topics(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
     def documents(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TrainingDocument]:
-        """Documents to learn from, with any new words, labels and authors in them."""
+        """Up to 10,000 documents to learn from, with any new words, labels and authors in them. Their
+        texts have the same limits as Document.text.
+        """
 
     @property
     def remove_documents(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The ids of stored documents to forget."""
+        """The ids of stored documents to remove. An unknown id is a warning in the job's result."""
 
     @property
     def remove_authors(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The names or ids of authors whom the new version must neither return nor store."""
+        """The names or ids of authors whom the new version must neither return nor store.
+        An unknown author is a warning in the job's result.
+        """
 
     def __init__(
         self,
@@ -789,8 +798,8 @@ global___TopicMerge = TopicMerge
 
 @typing.final
 class TrainingDocument(google.protobuf.message.Message):
-    """A document to learn from. If a stored document has the same id or the same text, this one
-    corrects it.
+    """A document to learn from. It replaces the stored document with the same id or, if it has no id,
+    the same text. A generated id such as "row-1" replaces nothing.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor

@@ -39,6 +39,11 @@ class TopicServiceStub(object):
     Lists. `page_size` defaults to 100 and is capped at 1,000. Pass a reply's `next_page_token`
     as `page_token`, with the other fields unchanged, until it comes back empty.
 
+    Limits. A reply holds at most 2,000,000 entries: documents times the topics and labels listed for
+    each, or authors times their topics, labels and words. The texts of an author query number at most
+    10,000, and total at most 16,000,000 characters and 500,000 punctuation marks and symbols.
+    A request beyond a limit is INVALID_ARGUMENT.
+
     Errors. The status details hold a google.rpc.ErrorInfo with the domain "topicserve". Its
     metadata may have "field" (the request field at fault, also given as google.rpc.BadRequest)
     and "suggestions" (a JSON list of near matches).
@@ -178,6 +183,11 @@ class TopicServiceServicer(object):
 
     Lists. `page_size` defaults to 100 and is capped at 1,000. Pass a reply's `next_page_token`
     as `page_token`, with the other fields unchanged, until it comes back empty.
+
+    Limits. A reply holds at most 2,000,000 entries: documents times the topics and labels listed for
+    each, or authors times their topics, labels and words. The texts of an author query number at most
+    10,000, and total at most 16,000,000 characters and 500,000 punctuation marks and symbols.
+    A request beyond a limit is INVALID_ARGUMENT.
 
     Errors. The status details hold a google.rpc.ErrorInfo with the domain "topicserve". Its
     metadata may have "field" (the request field at fault, also given as google.rpc.BadRequest)
@@ -461,6 +471,11 @@ class TopicService(object):
 
     Lists. `page_size` defaults to 100 and is capped at 1,000. Pass a reply's `next_page_token`
     as `page_token`, with the other fields unchanged, until it comes back empty.
+
+    Limits. A reply holds at most 2,000,000 entries: documents times the topics and labels listed for
+    each, or authors times their topics, labels and words. The texts of an author query number at most
+    10,000, and total at most 16,000,000 characters and 500,000 punctuation marks and symbols.
+    A request beyond a limit is INVALID_ARGUMENT.
 
     Errors. The status details hold a google.rpc.ErrorInfo with the domain "topicserve". Its
     metadata may have "field" (the request field at fault, also given as google.rpc.BadRequest)
