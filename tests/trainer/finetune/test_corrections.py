@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+import pytest
+
 from topicserve_core.corpus import Document
 from topicserve_core.edits.apply import edit_topics
 from topicserve_core.edits.schema import Edits
@@ -18,9 +20,11 @@ def test_a_text_that_was_replaced_no_longer_leads_to_its_old_document():
     assert [(d.text, d.labels) for d in documents] == [(d.text, d.labels) for d in given]
 
 
-def test_a_correction_leaves_a_document_in_its_fold():
-    documents, _ = correct([CAKE, MATCH], [Document("b", MATCH.text, ("Food",))])
-    assert documents == [CAKE, replace(MATCH, labels=("Food",), correction=True, pinned=True)]
+@pytest.mark.parametrize(("label", "fold"), [("Sports", 2), ("Games", 2), ("Food", None)])
+def test_only_overruling_a_label_takes_a_document_out_of_its_fold(label, fold):
+    documents, _ = correct([CAKE, MATCH], [Document("b", MATCH.text, (label,))], {"Food", "Sports"})
+    expected = replace(MATCH, labels=(label,), fold=fold, correction=True, pinned=True)
+    assert documents == [CAKE, expected]
 
 
 def version(names, **label_changes):

@@ -69,7 +69,13 @@ def carry_documents(
     held_out = choose_held_out(unique(digests) - labelled - corrected, len(documents))
     # An export may have taken over the labels of fine-tunes, which were picked.
     is_selection = len(given) < _FULLY_LABELLED * len(set(digests))
-    candidates = labelled - corrected if is_selection else labelled
+    overruled = {
+        text_digest(copy.text)
+        for digest, group in copies.items()
+        for copy in group
+        if any(d.labels and set(d.labels) != set(copy.labels) for d in corrections[digest])
+    }
+    candidates = labelled - (corrected if is_selection else overruled)
     folds = assign_folds(candidates)
     in_use = set(folds.values())
 

@@ -1,7 +1,7 @@
 """Applies corrections to stored documents."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from topicserve_core.corpus import Document, clean_names
@@ -16,7 +16,9 @@ _MIN_BULK = 50
 
 
 def correct(
-    stored: Sequence[StoredDocument], given: Sequence[Document]
+    stored: Sequence[StoredDocument],
+    given: Sequence[Document],
+    known_labels: Set[str] = frozenset(),
 ) -> tuple[list[StoredDocument], list[int]]:
     """The documents with a fine-tune's put in, and the rows that those are in.
 
@@ -54,8 +56,11 @@ def correct(
         for row in set(own) - set(rows_of[digest]):  # Its text is being replaced.
             rows_of[text_digest(documents[row].text)].remove(row)
             rows_of[digest].append(row)
-        # A correction never changes a fold, or the mistakes would drain out of the scores.
+        # Confirming a label leaves a document in its fold, or the mistakes would drain out of the
+        # scores. Overruling one leaves its true label in doubt, so it can no longer score anything.
         first = documents[rows_of[digest][0]]
+        if new.labels and set(first.labels) != set(new.labels) <= known_labels:
+            first = replace(first, fold=None)
         for row in (rows := set(rows_of[digest])):
             old = documents[row]
             text, authors = (new.text, new.authors) if row in own else (old.text, ())

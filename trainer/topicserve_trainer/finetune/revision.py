@@ -91,7 +91,7 @@ class Revision:
             if document.id not in unwanted
         ]
         self.removed_count = len(stored) - len(kept)
-        documents, self.fresh = correct(kept, given)
+        documents, self.fresh = correct(kept, given, set(base.labels))
         self.taught = [row for row in self.fresh if documents[row].labels]
         self.taught_labels = {label for row in self.taught for label in documents[row].labels}
 
