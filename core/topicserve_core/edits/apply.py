@@ -38,10 +38,14 @@ class EditedTopics:
 
 
 def check_edits(manifest: Manifest, edits: Edits, documents: Sequence[Document]) -> Edits:
-    """Raise whatever can be known to be wrong without reading the stored documents.
+    """The edits, ready to queue. Raises whatever is wrong that needs no stored documents to see."""
+    check_request(manifest, edits, documents)
+    resolved_ids = edit_topics(manifest, edits, documents).resolved_ids
+    return edits.model_copy(update={"resolved_ids": resolved_ids})
 
-    Returns the edits, ready to queue.
-    """
+
+def check_request(manifest: Manifest, edits: Edits, documents: Sequence[Document]) -> None:
+    """Everything but the edits of topics, which `edit_topics` checks as it makes them."""
     if not edits.kinds() and not documents:
         raise InvalidInput("The request has no edits. Give keywords, topics or documents.")
     if not manifest.checkpoint:
@@ -62,9 +66,6 @@ def check_edits(manifest: Manifest, edits: Edits, documents: Sequence[Document])
         ids |= {document.id} - {""}
         for label in document.labels:
             _name(label, f"{field}.labels")
-    return edits.model_copy(
-        update={"resolved_ids": edit_topics(manifest, edits, documents).resolved_ids}
-    )
 
 
 def apply_queued_edits(

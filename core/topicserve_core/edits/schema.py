@@ -23,6 +23,9 @@ class Edits(Record):
     # The ids that each name meant when the request was checked, in case an earlier job renames it.
     resolved_ids: dict[str, tuple[int, ...]] = {}
 
+    def removals(self) -> "Edits":
+        return Edits(remove_documents=self.remove_documents, remove_authors=self.remove_authors)
+
     def kinds(self) -> set[str]:
         """The fields that ask for something."""
         return {name for name, value in self if value} - {"resolved_ids"}

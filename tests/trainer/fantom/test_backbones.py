@@ -28,10 +28,10 @@ from topicserve_trainer.fantom.losses import dirichlet_kl
 from topicserve_trainer.fantom.space import SharedSpace
 from topicserve_trainer.fantom.word_vectors import first_word_vectors, read_glove
 from topicserve_trainer.nn.embeddings import unit_rows
-from topicserve_trainer.pipeline import build_draft
-from topicserve_trainer.progress import silent
+from topicserve_trainer.pipeline import build_version
 from topicserve_trainer.train import train
 from topicserve_trainer.training.loader import Batcher
+from topicserve_trainer.training.plan import TrainingPlan, Workspace
 from topicserve_trainer.training.warm_start import Checkpoint
 
 CPU = torch.device("cpu")
@@ -58,13 +58,10 @@ def partly_labelled(dataset):
 
 def fine_tuned(store, manifest, documents, topics, folder):
     saved = store.checkpoint(manifest)
-    parent = Checkpoint.read(
-        saved.path, manifest.topics, Analyzer.load(store.bundle(manifest).path), {}
-    )
-    settings = TrainSettings(**manifest.settings)
-    build = build_draft(
-        documents, topics, settings, folder, device=CPU, progress=silent, parent=parent
-    )
+    analyzer = Analyzer.load(store.bundle(manifest).path)
+    parent = Checkpoint.read(saved.path, manifest.topics, analyzer)
+    plan = TrainingPlan(documents, topics, TrainSettings(**manifest.settings), parent)
+    build = build_version(plan, Workspace(folder, CPU))
     return Engine(build.draft.info, Folder(build.draft.bundle))
 
 

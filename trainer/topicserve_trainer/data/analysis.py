@@ -51,7 +51,7 @@ class _Source(Record):
 
 
 @dataclass(frozen=True)
-class AnalysedCorpus:
+class Analysis:
     """Its files are in `folder`, but for the analyzer's, which belong to the bundle."""
 
     folder: Path
@@ -80,11 +80,11 @@ def analyse(
     settings: TermSettings,
     folder: Path,
     *,
-    earlier: AnalysedCorpus | None = None,
+    earlier: Analysis | None = None,
     private: bool = False,
     mapper: Mapper = on_all_cores,
     progress: Progress = silent,
-) -> AnalysedCorpus:
+) -> Analysis:
     """`earlier` is only extended, if it has all but the last few of these texts.
 
     If `private`, the analyzer holds no term that could point to a document or two.
@@ -128,12 +128,12 @@ def analyse(
         folder / _TERMS_FILE, mapper(partial(count_terms, vocabulary), parts, in_numpy=True)
     )
     write_arrays(folder / _VARIETY_FILE, {"variety": _variety(parts, vocabulary)})
-    return AnalysedCorpus(folder, analyzer, source)
+    return Analysis(folder, analyzer, source)
 
 
 def _extended(
-    earlier: AnalysedCorpus, documents: Sequence[StoredDocument], source: _Source, folder: Path
-) -> AnalysedCorpus | None:
+    earlier: Analysis, documents: Sequence[StoredDocument], source: _Source, folder: Path
+) -> Analysis | None:
     """None if the corpus has grown too much, or if a new keyword would have no term."""
     if source.size > _MAX_GROWTH * earlier.source.whole_size:
         return None
@@ -147,7 +147,7 @@ def _extended(
     shutil.copyfile(earlier.folder / _CHUNKS_FILE, folder / _CHUNKS_FILE)
     source = source.model_copy(update={"whole_size": earlier.source.whole_size})
     source.save(folder)
-    return AnalysedCorpus(folder, analyzer, source)
+    return Analysis(folder, analyzer, source)
 
 
 def _variety(parts: Sequence[Part], vocabulary: Vocabulary) -> Floats:

@@ -1,4 +1,4 @@
-"""What stays in memory of every document of a corpus: a few dozen bytes, and never its text."""
+"""The analysed corpus. Memory holds a few dozen bytes of each document, and never its text."""
 
 from array import array
 from collections import Counter
@@ -11,8 +11,8 @@ from scipy.sparse import csr_array
 from topicserve_core.authors.names import author_id
 from topicserve_core.io.arrays import Mask
 from topicserve_core.store.segments import StoredDocument
+from topicserve_trainer.data.analysis import Analysis
 from topicserve_trainer.data.shards import Selection, plan_shards
-from topicserve_trainer.data.term_file import TermFile
 
 # The author decoder learns from the first shard's commonest authors. Queries cover them all.
 _DECODED_AUTHORS = 4_000
@@ -20,16 +20,20 @@ _CACHED_NAMES = 2**18
 NO_FOLD = -1
 
 
-class WholeCorpus:
+class EncodedCorpus:
+    """The documents and their terms stay on disk, and are read a shard at a time."""
+
     def __init__(
         self,
         documents: Sequence[StoredDocument],
-        terms: TermFile,
+        analysis: Analysis,
         labels: Sequence[str],
         needed: Sequence[int],
         random_seed: int,
     ) -> None:
-        self.documents, self.terms = documents, terms
+        self.documents, self.analysis = documents, analysis
+        self.terms = terms = analysis.terms
+        self.variety = analysis.variety
         held_out, correction, self.is_pinned = np.zeros((3, len(documents)), bool)
         author_counts = np.zeros(len(documents), np.int32)
         # Each document's fold, or NO_FOLD.

@@ -15,8 +15,8 @@ from topicserve_core.io.arrays import Ints, Mask
 from topicserve_core.manifest import Topic, labels_of
 from topicserve_core.store.segments import StoredDocument
 from topicserve_trainer.data import keywords
-from topicserve_trainer.data.analysis import AnalysedCorpus
-from topicserve_trainer.data.corpus import WholeCorpus, indicator
+from topicserve_trainer.data.analysis import Analysis
+from topicserve_trainer.data.corpus import EncodedCorpus, indicator
 from topicserve_trainer.data.shards import Selection
 from topicserve_trainer.data.topic_words import choose_topic_words, readable_terms
 from topicserve_trainer.data.vocabulary import TermSettings, min_public_frequency
@@ -33,10 +33,10 @@ _RARE_KEYWORD = 10
 class Dataset:
     """Matrices have one row for each of `documents`, held-out ones included.
 
-    Those are the `rows` of the `whole` corpus, and all of it unless it is large: see shards.py.
+    Those are the `rows` of the `corpus`, and all of it unless it is large: see shards.py.
     """
 
-    whole: WholeCorpus
+    corpus: EncodedCorpus
     rows: Ints
     documents: Sequence[StoredDocument]
     topics: tuple[Topic, ...]
@@ -51,7 +51,6 @@ class Dataset:
     fold: int | None
 
     analyzer: Analyzer
-    corpus: AnalysedCorpus
     # [documents, terms]: what the served encoder reads.
     features: csr_array
     # [terms, table rows]: each term's own row, and the rows of its stem and 4-grams.
@@ -82,11 +81,11 @@ class Dataset:
     @property
     def training_size(self) -> int:
         """The number of training documents in all shards."""
-        return int((self.whole.is_training & (self.whole.folds != self.fold)).sum())
+        return int((self.corpus.is_training & (self.corpus.folds != self.fold)).sum())
 
     @property
     def shard_count(self) -> int:
-        return len(self.whole.shards)
+        return len(self.corpus.shards)
 
     @property
     def multi_label(self) -> bool:
@@ -94,23 +93,23 @@ class Dataset:
         return bool((sizes > 1).sum() > _MULTI_LABEL_SHARE * (sizes > 0).sum())
 
     def without_fold(self, fold: int) -> Self:
-        return replace(self, **_shard(self.whole, self.rows, fold))
+        return replace(self, **_shard(self.corpus, self.rows, fold))
 
     def shard(self, number: int) -> Self:
-        rows = self.whole.shards[number]
+        rows = self.corpus.shards[number]
         return replace(
             self,
-            **_shard(self.whole, rows, self.fold),
+            **_shard(self.corpus, rows, self.fold),
             features=self.read_features(rows),
-            counts=self.whole.terms.counts(rows)[:, self.topic_words],
+            counts=self.corpus.terms.counts(rows)[:, self.topic_words],
         )
 
     def read_features(self, rows: Ints) -> csr_array:
-        """Those of any rows of the whole corpus."""
-        features = self.whole.terms.features(rows)
+        """Those of any rows of the corpus."""
+        features = self.corpus.terms.features(rows)
         if not self.sentences:
             return features
-        texts = [document.text for document in Selection(self.whole.documents, rows)]
+        texts = [document.text for document in Selection(self.corpus.documents, rows)]
         extended = self.sentences.extend(Features.of(features), self.sentences.encoder.embed(texts))
         return extended.matrix(self.term_rows.shape[0])
 
@@ -135,25 +134,25 @@ class Dataset:
 def build_dataset(
     documents: Sequence[StoredDocument],
     topics: Sequence[Topic],
-    corpus: AnalysedCorpus,
+    analysis: Analysis,
     settings: TermSettings,
     *,
     needed: Sequence[int] = (),
     random_seed: int = 0,
 ) -> Dataset:
     """The first shard, which has the `needed` rows."""
-    vocabulary, language = corpus.analyzer.vocabulary, corpus.analyzer.tokenizer.rules.language
-    whole = WholeCorpus(documents, corpus.terms, labels_of(topics), needed, random_seed)
-    rows = whole.shards[0]
-    counts, readable = whole.terms.counts(rows), readable_terms(vocabulary, language)
-    keyword_terms = keywords.keyword_terms(corpus.source.keywords, corpus.analyzer)
+    vocabulary, language = analysis.analyzer.vocabulary, analysis.analyzer.tokenizer.rules.language
+    corpus = EncodedCorpus(documents, analysis, labels_of(topics), needed, random_seed)
+    rows = corpus.shards[0]
+    counts, readable = corpus.terms.counts(rows), readable_terms(vocabulary, language)
+    keyword_terms = keywords.keyword_terms(analysis.source.keywords, analysis.analyzer)
     for terms in keyword_terms.values():
         holders = rows[counts[:, terms].nonzero()[0]]
-        if whole.is_training[holders].sum() < _RARE_KEYWORD:
-            whole.is_training[holders] = True
-    is_training = whole.is_training[rows]
-    public = whole.terms.frequencies() >= min_public_frequency(len(documents))
-    typed = map(corpus.analyzer.find, keyword_terms)
+        if corpus.is_training[holders].sum() < _RARE_KEYWORD:
+            corpus.is_training[holders] = True
+    is_training = corpus.is_training[rows]
+    public = corpus.terms.frequencies() >= min_public_frequency(len(documents))
+    typed = map(analysis.analyzer.find, keyword_terms)
     public[[term for term in typed if term != UNKNOWN]] = True
     trained_terms = counts.indices[is_training.repeat(np.diff(counts.indptr))]
     topic_words = choose_topic_words(
@@ -166,37 +165,36 @@ def build_dataset(
     )
     shared_rows, term_rows = _share_rows(vocabulary, language, settings)
     return Dataset(
-        **_shard(whole, rows, None),
-        whole=whole,
-        topics=tuple(topics),
-        analyzer=corpus.analyzer,
+        **_shard(corpus, rows, None),
         corpus=corpus,
-        features=whole.terms.features(rows),
+        topics=tuple(topics),
+        analyzer=analysis.analyzer,
+        features=corpus.terms.features(rows),
         term_rows=term_rows,
         shared_rows=shared_rows,
         readable=readable,
         public=public,
         keyword_terms=keyword_terms,
-        topic_terms=keywords.topic_terms(topics, keyword_terms, corpus.analyzer),
+        topic_terms=keywords.topic_terms(topics, keyword_terms, analysis.analyzer),
         topic_words=topic_words,
         counts=counts[:, topic_words],
-        author_ids=whole.author_ids,
+        author_ids=corpus.author_ids,
     )
 
 
-def _shard(whole: WholeCorpus, rows: Ints, fold: int | None) -> dict[str, Any]:
-    is_training = whole.is_training[rows] & (whole.folds[rows] != fold)
+def _shard(corpus: EncodedCorpus, rows: Ints, fold: int | None) -> dict[str, Any]:
+    is_training = corpus.is_training[rows] & (corpus.folds[rows] != fold)
     return {
         "fold": fold,
         "rows": rows,
-        "documents": Selection(whole.documents, rows),
+        "documents": Selection(corpus.documents, rows),
         "training": np.flatnonzero(is_training),
-        "held_out": np.flatnonzero(whole.terms.usable[rows] & ~is_training),
-        "corrections": np.flatnonzero(is_training & whole.is_correction[rows]),
-        "pinned": np.flatnonzero(is_training & whole.is_pinned[rows]),
+        "held_out": np.flatnonzero(corpus.terms.usable[rows] & ~is_training),
+        "corrections": np.flatnonzero(is_training & corpus.is_correction[rows]),
+        "pinned": np.flatnonzero(is_training & corpus.is_pinned[rows]),
         "repeated": np.empty(0, int),
-        "labels": whole.labels[rows],
-        "authors": whole.authors[rows],
+        "labels": corpus.labels[rows],
+        "authors": corpus.authors[rows],
     }
 
 

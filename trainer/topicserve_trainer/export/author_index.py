@@ -25,29 +25,29 @@ def index_authors(
     info: ModelInfo, dataset: Dataset, logits: Floats, encoder: OnnxEncoder, bundle: Path
 ) -> int:
     """Over the whole corpus, of which `logits` has the first shard. Returns how many there are."""
-    whole, scorer = dataset.whole, TopicScorer.of(info)
-    if not whole.has_authors:
+    corpus, scorer = dataset.corpus, TopicScorer.of(info)
+    if not corpus.has_authors:
         return 0
-    size = len(whole.documents)
+    size = len(corpus.documents)
     with closing(Spill(bundle, np.float32, (len(info.topics),))) as topics:
         for start in range(0, size, _SCORED_AT_ONCE):
             rows = np.arange(start, min(start + _SCORED_AT_ONCE, size))
-            if len(whole.shards) == 1:
+            if len(corpus.shards) == 1:
                 found, labels = logits[rows], dataset.labels[rows]
             else:
                 found = encoder.topic_logits(Features.of(dataset.read_features(rows)))
-                labels = whole.labels[rows]
+                labels = corpus.labels[rows]
             topics.append(_within_labels(scorer(found)[0], labels, dataset))
         return write_author_index(
             bundle,
-            whole.documents,
+            corpus.documents,
             counts=_Rows(
-                (size, len(dataset.vocabulary)), lambda a, b: whole.terms.counts(np.arange(a, b))
+                (size, len(dataset.vocabulary)), lambda a, b: corpus.terms.counts(np.arange(a, b))
             ),
             topics=_Rows(topics.shape, topics.read),
             word_count=len(dataset.vocabulary.words),
             describable=dataset.readable & dataset.public,
-            weighed_documents=dataset.corpus.source.whole_size,
+            weighed_documents=corpus.analysis.source.whole_size,
             keep_rare_words=bool(info.settings["keep_documents"]),
         )
 

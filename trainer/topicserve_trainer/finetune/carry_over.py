@@ -13,7 +13,7 @@ from topicserve_core.io.spool import Spool
 from topicserve_core.manifest import NEW_TOPIC, Curation, Manifest, Topic
 from topicserve_core.store.segments import StoredDocument
 from topicserve_trainer.data.split import ENOUGH_SCORED, assign_folds, choose_held_out, unique
-from topicserve_trainer.finetune.corrections import amend
+from topicserve_trainer.finetune.corrections import relabel, without_authors
 from topicserve_trainer.finetune.tombstones import Tombstones, is_light_edit
 
 # With labels on this share of its texts, a corpus's labels are no selection.
@@ -47,7 +47,7 @@ def carry_documents(
         for d in corpus:
             # A row with no text, such as a sheet's totals, must not give the model a label.
             document = StoredDocument(d.id, d.text, d.labels if d.text else (), d.authors)
-            document = amend(document, curation.label_changes, tombstones)
+            document = without_authors(relabel(document, curation.label_changes), tombstones)
             digest, namesake = text_digest(d.text), by_id.get(d.id)
             if tombstones.cover(d):
                 removed += 1

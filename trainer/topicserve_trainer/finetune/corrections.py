@@ -74,16 +74,15 @@ def correct(
     return documents, sorted(fresh)
 
 
-def amend(
-    document: StoredDocument, label_changes: Mapping[str, str | None], tombstones: Tombstones
-) -> StoredDocument:
-    """With its labels as they are now called, and without removed authors."""
-    if not label_changes.keys().isdisjoint(document.labels):
-        labels = clean_names(label_changes.get(label, label) or "" for label in document.labels)
-        document = replace(document, labels=labels)
-        if not labels:
-            document = replace(document, fold=None, arrival=None)
-    if any(map(tombstones.cover_author, document.authors)):
-        authors = (author for author in document.authors if not tombstones.cover_author(author))
-        document = replace(document, authors=tuple(authors))
-    return document
+def relabel(document: StoredDocument, renames: Mapping[str, str | None]) -> StoredDocument:
+    """With its labels as they are now called. One that loses them all can score nothing."""
+    if renames.keys().isdisjoint(document.labels):
+        return document
+    if labels := clean_names(renames.get(label, label) or "" for label in document.labels):
+        return replace(document, labels=labels)
+    return replace(document, labels=(), fold=None, arrival=None)
+
+
+def without_authors(document: StoredDocument, tombstones: Tombstones) -> StoredDocument:
+    kept = tuple(author for author in document.authors if not tombstones.cover_author(author))
+    return document if kept == document.authors else replace(document, authors=kept)

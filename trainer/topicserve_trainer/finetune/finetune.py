@@ -1,16 +1,17 @@
-"""Builds a new version from a stored one and some edits."""
+"""Runs a fine-tune job: publishes the next version, and decides whether it goes live."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+
+import torch
 
 from topicserve_core.corpus import Document
-from topicserve_core.edits.apply import check_edits
+from topicserve_core.edits.apply import check_request
 from topicserve_core.edits.schema import Edits, FineTuneResult
-from topicserve_core.errors import NotReady
 from topicserve_core.inference.runtime import DeviceChoice
 from topicserve_core.manifest import Assessment, Manifest
 from topicserve_core.store.store import Store
-from topicserve_trainer.finetune.revision import REMOVALS, Revision
+from topicserve_trainer.finetune.draft import draft_fine_tune
 from topicserve_trainer.progress import Progress, between, silent
 from topicserve_trainer.training.device import choose_training_device
 from topicserve_trainer.training.scratch import scratch_folder
@@ -29,82 +30,84 @@ def fine_tune(
 ) -> FineTuneResult:
     """Publish the edited version, and make it live unless it is worse.
 
-    Run again with the same `job_id`, after a crash, it publishes nothing twice. `progress` is
-    last called just before publishing, so raising from it cancels cleanly.
+    Run again with the same `job_id`, after a crash, it publishes nothing twice.
     """
     base = store.manifest(model)
-    name, live = base.model, store.aliases(base.model).live
-    removals = Edits(**{kind: getattr(edits, kind) for kind in REMOVALS})
-    warnings: list[str] = []
-    is_candidate = base.version == store.aliases(name).candidate
-    dropped = store.dropped(store.manifest(name), base)
-    must_remove = bool(removals.kinds()) and not candidate_only
-
-    def publish(
-        base: Manifest, edits: Edits, documents: Sequence[Document], is_job: bool
-    ) -> Manifest:
-        report = progress if is_job else silent
-        with scratch_folder() as folder:
-            chosen = choose_training_device(
-                device, reads_sentences=base.input_kind == "word_pieces"
-            )
-            revision = Revision(store, base, edits, documents, chosen)
-            draft = revision.draft(folder, between(report, 0.0, 0.95))
-            report("Publishing", 0.95)
-            warnings.extend(revision.private_warnings * is_job)
-            parent = base.version
-            if must_remove and draft.info.assessment and draft.info.assessment.reason:
-                removed = remove_from_live()
-                parent = removed.version if removed.parent_version == parent else parent
-            lineage = {"parent_version": parent, "job_id": job_id if is_job else None}
-            return store.publish(name, replace(draft, info=draft.info.model_copy(update=lineage)))
-
-    def remove_from_live() -> Manifest:
-        """A removal is never held back, so it goes live alone if the rest cannot."""
-        while True:
-            current = store.manifest(name)
-            removed = publish(current, removals, (), is_job=False)
-            if store.release(removed, promote=True, replacing=current.version):
-                return removed
-
-    recovered = _published_by(job_id, store, name)
-    if not recovered:
-        check_edits(base, edits, documents)
-    elif "@" not in model:
-        live = recovered.parent_version
-    manifest = recovered or publish(base, edits, documents, is_job=True)
+    name, aliases = base.model, store.aliases(base.model)
+    reads_sentences = base.input_kind == "word_pieces"
+    job = _Job(store, choose_training_device(device, reads_sentences=reads_sentences))
+    removals = Edits() if candidate_only else edits.removals()
+    dropped, replacing = store.dropped(store.manifest(name), base), aliases.live
+    if manifest := _published_by(job_id, store, name):
+        removals, warnings = Edits(), list[str]()
+        replacing = replacing if "@" in model else manifest.parent_version
+    else:
+        check_request(base, edits, documents)
+        manifest, warnings = job.publish(base, edits, documents, removals, job_id, progress)
+        if dropped:
+            warnings.append(f"It builds on {base.reference}. {dropped.describe(name)}")
 
     assessment = manifest.assessment or Assessment()
     reason = "The request asked for a candidate only." if candidate_only else assessment.reason
-    if dropped and not recovered:
-        warnings.append(f"It builds on {base.reference}. {dropped.describe(name)}")
     # Only promoting by number may undo a removal, or the edits made since a candidate.
-    if dropped and (is_candidate or dropped.restores_documents or dropped.restores_authors):
+    restores = dropped.restores_documents or dropped.restores_authors
+    if restores or (dropped and base.version == aliases.candidate):
         reason = reason or f"{dropped.describe(name)} Promote it by number to accept that."
-    if is_live := store.release(manifest, promote=not reason, replacing=live):
+    if is_live := store.release(manifest, promote=not reason, replacing=replacing):
         reason = ""
-    elif not reason:
-        reason = "Another version went live while the job ran."
-    if must_remove and not is_live and not recovered:
-        if not assessment.reason:
-            remove_from_live()
-        reason += " The removals went live on their own."
+    else:
+        reason = reason or "Another version went live while the job ran."
+        if removals.kinds():
+            reason += " The removals went live on their own."
+            if not assessment.reason:
+                job.remove_from_live(name, removals)
     outcome = {
         "version": manifest.version,
         "base_version": manifest.parent_version,
         "live": is_live,
+        "reason": reason,
         "warnings": (*warnings, *assessment.warnings),
     }
-    return FineTuneResult.model_validate(assessment.model_dump() | outcome | {"reason": reason})
+    return FineTuneResult.model_validate(assessment.model_dump() | outcome)
+
+
+@dataclass(frozen=True)
+class _Job:
+    store: Store
+    device: torch.device
+
+    def publish(
+        self,
+        base: Manifest,
+        edits: Edits,
+        documents: Sequence[Document] = (),
+        removals: Edits = Edits(),  # noqa: B008
+        job_id: str | None = None,
+        progress: Progress = silent,
+    ) -> tuple[Manifest, list[str]]:
+        """If the version is worse, its `removals` first go live alone, and become its parent."""
+        with scratch_folder() as folder:
+            draft, warnings = draft_fine_tune(
+                self.store, base, edits, documents, folder, self.device, between(progress, 0, 0.95)
+            )
+            progress("Publishing", 0.95)
+            parent = base.version
+            if removals.kinds() and draft.info.assessment and draft.info.assessment.reason:
+                removed = self.remove_from_live(base.model, removals)
+                parent = removed.version if removed.parent_version == parent else parent
+            info = draft.info.model_copy(update={"parent_version": parent, "job_id": job_id})
+            return self.store.publish(base.model, replace(draft, info=info)), warnings
+
+    def remove_from_live(self, name: str, removals: Edits) -> Manifest:
+        while True:
+            live = self.store.manifest(name)
+            removed, _ = self.publish(live, removals)
+            if self.store.release(removed, promote=True, replacing=live.version):
+                return removed
 
 
 def _published_by(job_id: str, store: Store, name: str) -> Manifest | None:
     """Jobs on a model run in order, so only the newest fine-tuned version can be this job's."""
-    for version in reversed(store.versions(name)):
-        try:
-            manifest = store.manifest(f"{name}@{version}")
-        except NotReady:
-            continue
-        if manifest.job_id:
-            return manifest if manifest.job_id == job_id else None
-    return None
+    newest_first = filter(None, map(store.reader(name), reversed(store.versions(name))))
+    newest = next((manifest for manifest in newest_first if manifest.job_id), None)
+    return newest if newest and newest.job_id == job_id else None

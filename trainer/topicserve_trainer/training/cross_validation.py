@@ -1,7 +1,6 @@
 """Trains a model without each fold, to score that fold, and then the model that is served."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,8 +16,9 @@ from topicserve_trainer.evaluation.selection_bias import is_plainly_biased, rank
 from topicserve_trainer.evaluation.validation import Validation
 from topicserve_trainer.export.encoder import export_encoder
 from topicserve_trainer.nn.model import TopicModel
-from topicserve_trainer.progress import Progress, between
-from topicserve_trainer.training.learner import History, Learner
+from topicserve_trainer.progress import between
+from topicserve_trainer.training.plan import TrainingPlan, Workspace
+from topicserve_trainer.training.trainer import History, Trainer
 from topicserve_trainer.training.warm_start import save_checkpoint
 
 
@@ -34,11 +34,15 @@ class CrossValidated:
     first_fold: tuple[Dataset, Floats, Floats] | None
 
 
-def cross_validate(
-    learner: Learner, dataset: Dataset, folder: Path, progress: Progress
-) -> CrossValidated:
-    """`folder` has the checkpoint's, which gets the folds' weights."""
-    of_row, is_held_out = dataset.whole.folds[dataset.rows], dataset.whole.is_held_out[dataset.rows]
+def cross_validate(plan: TrainingPlan, dataset: Dataset, workspace: Workspace) -> CrossValidated:
+    trainer, progress = (
+        Trainer(plan, workspace, dataset.rows),
+        between(workspace.progress, 0.3, 0.85),
+    )
+    of_row, is_held_out = (
+        dataset.corpus.folds[dataset.rows],
+        dataset.corpus.is_held_out[dataset.rows],
+    )
     # A fold that has every readable document leaves nothing to train on.
     folds = [
         f
@@ -47,17 +51,17 @@ def cross_validate(
     ]
     logits = np.zeros((len(dataset.rows), len(dataset.topics)), np.float32)
     validation = held_out_answers(dataset, logits, np.zeros(len(logits), bool))
-    runs = len(folds) + (0.3 if folds and not learner.is_warm(None) else 1)
+    runs = len(folds) + (0.3 if folds and not trainer.is_warm(None) else 1)
     arrivals: list[Arrival] = []
     first_fold = None
     for done, fold in enumerate(folds):
         part = dataset.without_fold(fold)
-        model, history = learner.train(part, between(progress, done / runs, (done + 1) / runs))
-        if learner.settings.keep_documents:
-            save_checkpoint(model, part, folder / "checkpoint")
-        export_encoder(model.encoder, part, folder)
+        model, history = trainer.train(part, between(progress, done / runs, (done + 1) / runs))
+        if plan.settings.keep_documents:
+            save_checkpoint(model, part, workspace.checkpoint)
+        export_encoder(model.encoder, part, workspace.folder)
         features = Features.of(part.features[part.held_out])
-        logits[part.held_out] = OnnxEncoder(folder, "cpu").topic_logits(features)
+        logits[part.held_out] = OnnxEncoder(workspace.folder, "cpu").topic_logits(features)
         own, unlabelled = (
             held_out_answers(part, logits, rows) for rows in (of_row == fold, is_held_out)
         )
@@ -70,10 +74,10 @@ def cross_validate(
             first_fold = first_fold or (part, logits[part.held_out], model.word_log_probs().numpy())
 
     rest = between(progress, len(folds) / runs, 1)
-    if folds and not learner.is_warm(None):
-        learner.train_on_fold(model, dataset, folds[-1], history[-1]["step"], rest)
+    if folds and not trainer.is_warm(None):
+        trainer.train_on_fold(model, dataset, folds[-1], history[-1]["step"], rest)
     else:
-        model, history = learner.train(dataset, rest)
+        model, history = trainer.train(dataset, rest)
     is_biased = bool(arrivals and is_held_out.any()) and is_plainly_biased(
         arrivals, is_held_out.sum()
     )

@@ -1,11 +1,11 @@
-"""Direct examples for the encoder: this input belongs to these topics.
+"""Losses that make a fine-tune's edits take hold in a few steps, for any model.
 
-They make a fine-tune's edits take hold in any model, in few steps. Examples of one topic alone
-would draw every document to it, so others say where the rest of the corpus stays.
+Margin losses send keywords and documents to their topics. On their own they would draw every
+document there, so a distillation loss keeps the rest of the corpus where the parent had it.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -19,7 +19,9 @@ from topicserve_trainer.data.corpus import indicator
 from topicserve_trainer.data.dataset import Dataset
 from topicserve_trainer.data.keywords import keyword_terms
 from topicserve_trainer.nn.encoder import TermEncoder
+from topicserve_trainer.nn.losses import margin_loss
 from topicserve_trainer.nn.sparse import SparseRows
+from topicserve_trainer.training.plan import FineTuneTargets
 
 _BATCH_SIZE = 64
 _MARGIN = 4.0
@@ -32,36 +34,6 @@ _ENOUGH_DOCUMENTS = 20
 
 
 @dataclass(frozen=True)
-class FineTuneTargets:
-    """What a fine-tune knows of its documents, by row. Topics go by position."""
-
-    fresh: Sequence[int] = ()
-    # The documents of topics that were merged, and the topic that they now share.
-    merged: Mapping[int, int] = field(default_factory=dict)
-    # Documents that should keep their topic weights.
-    distilled: Sequence[int] = ()
-    # Keywords and bans that were lifted, so that what they taught must be forgotten.
-    lifted: Sequence[str] = ()
-    # Keep the parent's analysis, and none of its weights.
-    reinitialize: bool = False
-    # So little changed that the parent's weights are patched, and not trained.
-    is_small: bool = False
-    # The fresh documents whose labels the parent has not learnt.
-    taught: Sequence[int] = ()
-
-    def within(self, rows: Ints) -> "FineTuneTargets":
-        """For a shard that has these rows of the corpus."""
-        place = {row: index for index, row in enumerate(rows.tolist())}
-        return replace(
-            self,
-            fresh=[place[row] for row in self.fresh],
-            taught=[place[row] for row in self.taught],
-            merged={place[row]: topic for row, topic in self.merged.items() if row in place},
-            distilled=[place[row] for row in self.distilled],
-        )
-
-
-@dataclass(frozen=True)
 class _Examples:
     """Each input must go to one of its topics, by a margin."""
 
@@ -70,13 +42,11 @@ class _Examples:
     batch_size: int = _BATCH_SIZE
 
     def loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
-        log_weights = (logits - _MARGIN * wanted).log_softmax(dim=1)
-        mass = log_weights.masked_fill(~wanted, -torch.inf).logsumexp(dim=1)
-        return -mass.sum() / max(len(mass), _BATCH_SIZE // 8)
+        return margin_loss(logits, wanted, _MARGIN).sum() / max(len(logits), _BATCH_SIZE // 8)
 
 
 class _Distillation(_Examples):
-    """Each input must keep its weights. Until `Guidance.remember`, only merged ones have any."""
+    """Each input must keep its topic weights. `Guidance.distil_from` fills in the unmerged ones."""
 
     def loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
         return _DISTILLATION_WEIGHT * torch.nn.functional.cross_entropy(logits, wanted)
@@ -84,44 +54,46 @@ class _Distillation(_Examples):
 
 class Guidance:
     def __init__(
-        self, groups: Sequence[_Examples], members: Mask, lifted_rows: Ints, random_seed: int
+        self, sets: Sequence[_Examples], members: Mask, unlearnt_rows: Ints, random_seed: int
     ) -> None:
         # [documents, topics]: the documents of each topic that is new or has taken in another.
         self.members = members
-        self._groups = [group for group in groups if len(group.topics)]
-        self.lifted_rows = torch.as_tensor(lifted_rows, dtype=torch.int64)
+        self._sets = [examples for examples in sets if len(examples.topics)]
+        self.unlearnt_rows = torch.as_tensor(unlearnt_rows, dtype=torch.int64)
         self.random = np.random.default_rng(random_seed)
 
     @torch.no_grad()
-    def remember(self, encoder: TermEncoder, is_new: Mask) -> None:
-        """Take the weights to keep from the parent's encoder, over the topics that are not new."""
-        for group in self._groups:
-            if isinstance(group, _Distillation):
-                logits = encoder.eval()(SparseRows(group.inputs, torch.device("cpu")))
+    def distil_from(self, encoder: TermEncoder, is_new: Mask) -> None:
+        """Take the distillation targets from the parent's encoder, over the topics that are not new."""
+        for examples in self._sets:
+            if isinstance(examples, _Distillation):
+                logits = encoder.eval()(SparseRows(examples.inputs, torch.device("cpu")))
                 weights = logits.masked_fill(torch.as_tensor(is_new), -torch.inf).softmax(dim=1)
-                unmerged = ~group.topics.any(axis=1)
-                group.topics[unmerged] = weights.numpy()[unmerged]
+                unmerged = ~examples.topics.any(axis=1)
+                examples.topics[unmerged] = weights.numpy()[unmerged]
 
     def losses(self, encoder: TermEncoder, device: torch.device) -> list[Tensor]:
-        """One for each group of examples, on a sample of it."""
-        encoder.eval()  # These are no sample of the corpus, so batch normalisation must not learn.
+        """One for each set of examples, on a sample of it."""
+        encoder.eval()  # Batch normalisation must not learn from these untypical inputs.
         losses = []
-        for group in self._groups:
-            size = len(group.topics)
-            rows = self.random.choice(size, min(size, group.batch_size), replace=False)
-            logits = encoder(SparseRows(group.inputs[rows], device))
-            losses.append(group.loss(logits, torch.as_tensor(group.topics[rows], device=device)))
+        for examples in self._sets:
+            size = len(examples.topics)
+            rows = self.random.choice(size, min(size, examples.batch_size), replace=False)
+            logits = encoder(SparseRows(examples.inputs[rows], device))
+            losses.append(
+                examples.loss(logits, torch.as_tensor(examples.topics[rows], device=device))
+            )
         encoder.train()
         return losses
 
 
 def guide(
     dataset: Dataset, targets: FineTuneTargets, *, by_keywords: bool, random_seed: int
-) -> tuple[Dataset, Guidance, list[str]]:
-    """The dataset with moved documents labelled to match, the examples, and any warnings.
+) -> tuple[Dataset, Guidance]:
+    """The dataset with moved documents labelled to match, and the losses.
 
-    `by_keywords` is for a model that makes no use of keywords itself. The others need help only
-    where labels would outweigh them.
+    `by_keywords` is for a model with no keyword loss of its own. The others need one from here
+    only where labels would outweigh theirs.
     """
     allowed = dataset.label_topics()
     is_labelled = np.asarray(allowed.any(axis=1))
@@ -130,8 +102,7 @@ def guide(
     def inputs(rows: Ints | Mask) -> csr_array:
         return dataset.features[rows] @ dataset.term_rows
 
-    groups: list[_Examples] = []
-    warnings: list[str] = []
+    sets: list[_Examples] = []
     claimed = np.zeros_like(allowed)
     edited = any(topic.keyword_edits for topic in dataset.topics)
     if any(t.keywords or t.banned_keywords for t in dataset.topics) and (
@@ -140,8 +111,8 @@ def guide(
         terms = dataset.topic_terms
         keywords = [np.array(own.forms, int) for own in terms]
         banned = [np.array(own.banned, int) for own in terms]
-        groups.append(_keyword_examples(dataset, keywords, banned))
-        claimed = _claimed(dataset, allowed, keywords, banned)
+        sets.append(_keyword_examples(dataset, keywords, banned))
+        claimed = _keyword_matches(dataset, allowed, keywords, banned)
     merged = np.zeros_like(allowed)
     merged[list(targets.merged), list(targets.merged.values())] = True
     corrected = dataset.corrections[is_labelled[dataset.corrections]]
@@ -149,39 +120,41 @@ def guide(
     is_claimed = np.asarray(claimed.any(axis=1))
     # A document that already has the label needs no example, and would only tilt the rest.
     rows: Ints = np.flatnonzero(is_training & (claimed & ~allowed).any(axis=1))
-    groups.append(_Examples(inputs(rows), claimed[rows]))
+    sets.append(_Examples(inputs(rows), claimed[rows]))
     is_new = np.array([topic.id == NEW_TOPIC for topic in dataset.topics])
-    taught = np.intersect1d(np.array(targets.fresh, int), corrected)
+    taught = np.intersect1d(np.array(targets.sent, int), corrected)
     # A new label starts from nothing, and its few documents would be lost among the rest.
     rows = taught[(allowed[taught] & is_new).any(axis=1)]
-    groups.append(_Examples(inputs(rows), allowed[rows]))
+    sets.append(_Examples(inputs(rows), allowed[rows]))
 
-    lifted = [
-        t for terms in keyword_terms(targets.lifted, dataset.analyzer).values() for t in terms
+    unlearnt = [
+        t
+        for terms in keyword_terms(targets.removed_keywords, dataset.analyzer).values()
+        for t in terms
     ]
-    is_free = is_training & ~is_claimed & ~_holding(dataset, np.array(lifted, int))
-    is_free[np.array(targets.fresh, int)] = False
+    is_free = is_training & ~is_claimed & ~_contains(dataset, np.array(unlearnt, int))
+    is_free[np.array(targets.sent, int)] = False
     if targets.distilled:
         rows = np.intersect1d(targets.distilled, np.flatnonzero(is_free))
-        groups.append(
+        sets.append(
             _Distillation(inputs(rows), merged[rows].astype(np.float32), _DISTILLATION_BATCH_SIZE)
         )
-    elif by_keywords and (others := _not_carved_out(dataset)) is not None:
+    elif by_keywords and (others := _general_topics(dataset)) is not None:
         rows = np.flatnonzero(is_free & ~is_labelled)
-        groups.append(
+        sets.append(
             _Examples(inputs(rows), np.tile(others, (len(rows), 1)), _DISTILLATION_BATCH_SIZE)
         )
 
     moved = np.where(is_claimed[:, None], claimed, merged)
     members = (((allowed | claimed) & is_new) | merged) & is_training[:, None]
-    guidance = Guidance(groups, members, dataset.term_rows[lifted].indices, random_seed)
-    return _relabelled(dataset, allowed, moved), guidance, warnings
+    guidance = Guidance(sets, members, dataset.term_rows[unlearnt].indices, random_seed)
+    return _relabelled(dataset, allowed, moved), guidance
 
 
-def _not_carved_out(dataset: Dataset) -> Mask | None:
-    """With no earlier weights to keep: the topics left when those that name a niche are set aside.
+def _general_topics(dataset: Dataset) -> Mask | None:
+    """All but the niche topics: added ones, and a model's only label. None if there is no split.
 
-    Those are added topics, and a model's only label.
+    With no parent to distil from, unmatched documents are sent to these.
     """
     sole_label = len(labels_of(dataset.topics)) == 1
     niche = np.array([t.added or (sole_label and t.label is not None) for t in dataset.topics])
@@ -212,28 +185,29 @@ def _keyword_examples(
     return _Examples(features @ dataset.term_rows, topics[usable])
 
 
-def _claimed(
+def _keyword_matches(
     dataset: Dataset, allowed: Mask, keywords: Sequence[Ints], banned: Sequence[Ints]
 ) -> Mask:
     """[documents, topics]: the topics whose keywords each holds, where its labels allow.
 
-    A document that is claimed for several labels goes to none.
+    A document that matches several labels goes to none.
     """
     wanted, unwanted = (
-        np.column_stack([_holding(dataset, ids) for ids in groups]) for groups in (keywords, banned)
+        np.column_stack([_contains(dataset, ids) for ids in groups])
+        for groups in (keywords, banned)
     )
-    is_starting = [topic.added for topic in dataset.topics] & (allowed.sum(0) < _ENOUGH_DOCUMENTS)
-    may_claim = allowed | ~allowed.any(axis=1, keepdims=True) | is_starting
+    is_young = [topic.added for topic in dataset.topics] & (allowed.sum(0) < _ENOUGH_DOCUMENTS)
+    may_claim = allowed | ~allowed.any(axis=1, keepdims=True) | is_young
     claims: Mask = wanted & ~unwanted & may_claim
     # A new topic is carved out of the old ones, so its claim comes first.
-    claims &= is_starting | ~(claims & is_starting).any(axis=1, keepdims=True)
+    claims &= is_young | ~(claims & is_young).any(axis=1, keepdims=True)
     groups = topic_groups(dataset.topics)
     rivals = claims & (groups != groups[claims.argmax(axis=1), None])
     claims[rivals.any(axis=1)] = False
     return claims
 
 
-def _holding(dataset: Dataset, term_ids: Ints) -> Mask:
+def _contains(dataset: Dataset, term_ids: Ints) -> Mask:
     """The documents that hold any of these terms."""
     if not len(term_ids):
         return np.zeros(len(dataset.documents), bool)

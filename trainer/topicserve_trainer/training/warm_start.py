@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 from topicserve_core.analysis.analyzer import Analyzer
+from topicserve_core.errors import NotReady
 from topicserve_core.inference.scoring import topic_groups
 from topicserve_core.io.arrays import Array, read_arrays, write_arrays
 from topicserve_core.manifest import NEW_TOPIC, Topic
 from topicserve_core.record import Record
-from topicserve_trainer.data.analysis import AnalysedCorpus
+from topicserve_trainer.data.analysis import Analysis
 from topicserve_trainer.data.dataset import Dataset
 from topicserve_trainer.nn.model import Axes, Axis, TopicModel
 
@@ -34,37 +35,28 @@ def save_checkpoint(model: TopicModel, dataset: Dataset, folder: Path) -> None:
         (folder / _NAMES_FILE).write_text(names.model_dump_json(), encoding="utf-8")
 
 
-def saved_folds(folder: Path) -> set[int]:
-    return {int(path.stem.removeprefix("fold-")) for path in folder.glob("fold-*.safetensors")}
-
-
 def _weights_path(folder: Path, fold: int | None) -> Path:
     return folder / ("weights.safetensors" if fold is None else f"fold-{fold}.safetensors")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    folder: Path
     names: _Names
-    # What each fold's model starts from, and under None the served one. Others start afresh.
-    weights: dict[int | None, Path]
     topics: Sequence[Topic]
-    corpus: AnalysedCorpus
+    analysis: Analysis
+    # The folds that it has a model for.
+    folds: set[int]
+    # From each new model's fold to the fold that it starts from, where None is the served model.
+    # Any other model starts from scratch.
+    starts: Mapping[int | None, int | None]
 
     @classmethod
-    def read(
-        cls,
-        folder: Path,
-        topics: Sequence[Topic],
-        analyzer: Analyzer,
-        folds: Mapping[int, int | None],
-    ) -> Self:
-        """`topics` and `analyzer` are those of the checkpoint's version.
-
-        `folds` maps each new fold to the old fold whose model has learnt none of its labels.
-        """
+    def read(cls, folder: Path, topics: Sequence[Topic], analyzer: Analyzer) -> Self:
+        """`topics` and `analyzer` are those of the checkpoint's version."""
         names = _Names.model_validate_json((folder / _NAMES_FILE).read_bytes())
-        weights = {new: _weights_path(folder, old) for new, old in [(None, None), *folds.items()]}
-        return cls(names, weights, topics, AnalysedCorpus.read(folder, analyzer))
+        folds = {int(path.stem.removeprefix("fold-")) for path in folder.glob("fold-*")}
+        return cls(folder, names, topics, Analysis.read(folder, analyzer), folds, {None: None})
 
     def load_into(self, model: TopicModel, dataset: Dataset) -> None:
         """Copy every weight that still has a place. New terms and topics keep their own."""
@@ -76,12 +68,16 @@ class Checkpoint:
         new["groups"] = _group_names(dataset.topics, staying)
         places = {axis: _shared_places(old[axis], new[axis]) for axis in new}
 
-        axes, weights = _table_axes(model) | model.axes(), read_arrays(self.weights[dataset.fold])
+        axes = _table_axes(model) | model.axes()
+        weights = read_arrays(_weights_path(self.folder, self.starts[dataset.fold]))
         for name, target in model.state_dict().items():
             if (source := weights.get(name)) is None:
-                continue
+                # A model gains these when it gets its first authors, or a label's second topic.
+                if "authors" in name or name.startswith("encoder.tables.topics."):
+                    continue
+                raise NotReady(f"The stored model has no weight {name}. Train it again.")
             if name not in axes:
-                if source.shape == target.shape:
+                if source.size:
                     target.copy_(torch.tensor(source))
                 continue
             moves = [
