@@ -64,7 +64,7 @@ class Guidance:
 
     @torch.no_grad()
     def distil_from(self, encoder: TermEncoder, is_new: Mask) -> None:
-        """Take the distillation targets from the parent's encoder, over the topics that are not new."""
+        """Take the targets from the parent's encoder, over the topics that are not new."""
         for examples in self._sets:
             if isinstance(examples, _Distillation):
                 logits = encoder.eval()(SparseRows(examples.inputs, torch.device("cpu")))
