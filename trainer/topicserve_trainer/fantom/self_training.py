@@ -1,6 +1,7 @@
 """What the encoder is taught about a document where its labels are silent."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -38,6 +39,13 @@ class SelfTraining(nn.Module):
             self.register_buffer(name, value, persistent=False)
         self._has_unlabelled, self._self_trains = len(unlabelled_rows) > 0, self_trains
         self._steps = 0
+
+    def get_extra_state(self) -> Any:
+        """For resuming. The checkpoint's weights file leaves it out, since it is no tensor."""
+        return self._steps, self.offsets
+
+    def set_extra_state(self, state: Any) -> None:
+        self._steps, self.offsets = state[0], state[1].to(self.offsets)
 
     def losses(
         self,

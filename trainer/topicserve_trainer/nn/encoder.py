@@ -52,13 +52,14 @@ class RowAdagrad(torch.optim.Optimizer):
     """Adagrad with one step size for each row of a table: rare terms learn from few examples."""
 
     def __init__(self, tables: Iterable[TermTable], learning_rate: float, damping: float) -> None:
-        groups = [{"params": [table.weight], "table": table} for table in tables]
-        super().__init__(groups, {"lr": learning_rate, "damping": damping})
+        self._tables = list(tables)
+        weights = [table.weight for table in self._tables]
+        super().__init__(weights, {"lr": learning_rate, "damping": damping})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            table = group["table"]
+        [group] = self.param_groups
+        for table in self._tables:
             if table.weight.grad is None:
                 continue
             sparse = table.weight.grad

@@ -6,7 +6,7 @@ from topicserve_core.inference.runtime import DeviceChoice, onnxruntime_cuda_pro
 
 
 def choose_training_device(choice: DeviceChoice, *, reads_sentences: bool = False) -> torch.device:
-    """If the model `reads_sentences`, most of the work is onnxruntime's, which needs CUDA too."""
+    """With `reads_sentences`, onnxruntime does most of the work, so it too must have CUDA."""
     if choice == "cpu":
         return torch.device("cpu")
     problem = _torch_cuda_problem()

@@ -1,4 +1,4 @@
-"""The batches of a whole training: one pass over each shard of the corpus, round and round."""
+"""Training batches: one pass over each of the corpus's shards in turn, for as long as needed."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from topicserve_trainer.data.dataset import Dataset
 from topicserve_trainer.nn.model import Schedule, TopicModel
 from topicserve_trainer.nn.sparse import Batch, SparseRows
 
-# Repeated rows come round this many times more, but add at most this share to a batch.
+# Repeated rows are sampled this many extra times, but add at most this share to a batch.
 _REPEATS, _MAX_REPEATED_SHARE = 3, 0.25
 
 
@@ -23,7 +23,7 @@ def repeated_share(dataset: Dataset) -> float:
 
 
 class Batcher:
-    """Copies the dataset to the device once. After that, only row numbers travel."""
+    """Copies the dataset to the device once. After that, a batch sends only row numbers."""
 
     def __init__(self, dataset: Dataset, device: torch.device, random_seed: int) -> None:
         self._dataset = dataset
@@ -48,16 +48,16 @@ class Batcher:
         )
 
     def training_rows(self, batch_size: int, labelled_share: float = 0.0) -> Iterator[Ints]:
-        """Endless batches, all full. The dataset's repeated rows come round more often.
+        """Endless batches, all full. The dataset's repeated rows are oversampled.
 
-        So do labelled documents, where they are less than `labelled_share` of the corpus.
+        So are labelled documents, where they are less than `labelled_share` of the corpus.
         """
         training, repeated = self._dataset.training, self._dataset.repeated
         labelled = training[np.diff(self._dataset.labels.indptr)[training] > 0]
-        lacking = max(round(batch_size * (labelled_share - len(labelled) / len(training))), 0)
+        shortfall = max(round(batch_size * (labelled_share - len(labelled) / len(training))), 0)
         streams = [
             (self._shuffled(training), batch_size),
-            (self._shuffled(labelled), min(len(labelled), lacking)),
+            (self._shuffled(labelled), min(len(labelled), shortfall)),
             (self._shuffled(repeated), math.ceil(batch_size * repeated_share(self._dataset))),
         ]
         while True:
@@ -73,7 +73,7 @@ ReadShard = Callable[[int], Dataset]
 
 
 class Loader:
-    """Without `shards`, it stays on `dataset`. It can begin at any step."""
+    """Cycles through `shards`, or stays on `dataset` if there are none."""
 
     def __init__(
         self,
@@ -86,31 +86,29 @@ class Loader:
         self._model, self._shards, self._schedule, self._device = model, shards, schedule, device
         self._seed = model.settings.random_seed
         self._count = dataset.shard_count if shards else 1
-        a_pass = math.ceil(dataset.training_size / self._count / schedule.batch_size)
-        self._steps_per_shard = a_pass if self._count > 1 else schedule.steps
+        steps_per_pass = math.ceil(dataset.training_size / self._count / schedule.batch_size)
+        self._steps_per_shard = steps_per_pass if self._count > 1 else schedule.steps
         self.batcher = Batcher(dataset, device, self._seed)
 
-    def batches(self, first_step: int = 0, dropout: Tensor | None = None) -> Iterator[Batch]:
-        """`dropout` is what `dropout_state` was after `first_step` batches."""
+    def batches(self, first_step: int = 0, rng_state: Tensor | None = None) -> Iterator[Batch]:
+        """To resume, give the state that the batcher's generator had after `first_step` batches."""
         schedule = self._schedule
-        turn, done = divmod(first_step, self._steps_per_shard)
+        shards_done, steps_done = divmod(first_step, self._steps_per_shard)
         while True:
-            if turn and self._shards:
-                del self.batcher  # Or there would be two in memory.
-                self.batcher = self._next_shard(self._shards(turn % self._count), turn)
-            if done and dropout is not None:
-                self.batcher.generator.set_state(dropout.cpu())
+            if shards_done and self._shards:
+                self._load_shard(self._shards, shards_done)
+            if steps_done and rng_state is not None:
+                self.batcher.generator.set_state(rng_state)
             rows = self.batcher.training_rows(schedule.batch_size, schedule.labelled_share)
-            for chosen in islice(rows, done, self._steps_per_shard):
+            for chosen in islice(rows, steps_done, self._steps_per_shard):
                 yield self.batcher.batch(chosen, schedule.term_dropout)
             del rows
-            turn, done = turn + 1, 0
+            shards_done, steps_done = shards_done + 1, 0
 
-    def dropout_state(self) -> Tensor:
-        return self.batcher.generator.get_state()
-
-    def _next_shard(self, shard: Dataset, turn: int) -> Batcher:
-        with torch.no_grad():
-            self._model.on_shard(shard)
+    @torch.no_grad()
+    def _load_shard(self, read: ReadShard, shards_done: int) -> None:
+        del self.batcher  # Or two shards would be in memory.
+        shard = read(shards_done % self._count)
+        self._model.on_shard(shard)
         self._model.to(self._device)
-        return Batcher(shard, self._device, self._seed + turn)
+        self.batcher = Batcher(shard, self._device, self._seed + shards_done)

@@ -1,7 +1,9 @@
-"""The training loop of every model: step, validate, keep the best, checkpoint."""
+"""The training loop of every model: step, validate, keep the best, save for resuming."""
 
 import math
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,12 +17,11 @@ from topicserve_trainer.nn.sparse import Batch
 from topicserve_trainer.progress import Progress
 from topicserve_trainer.training.guidance import Guidance
 from topicserve_trainer.training.loader import Loader, ReadShard
-from topicserve_trainer.training.resume import Resume
-from topicserve_trainer.training.snapshot import restore, snapshot
+from topicserve_trainer.training.resume import Resume, restore, snapshot
 
-_VALIDATED_DOCUMENTS = 2_000
+_MAX_VALIDATION_DOCUMENTS = 2_000
 # With fewer, the held-out loss is too noisy to stop on.
-_MIN_FOR_STOPPING = 30
+_MIN_FOR_EARLY_STOPPING = 30
 _DIVERGED_FACTOR = 100
 _DIVERGED_WEIGHT = 1e5
 _STEPS_PER_REPORT = 50
@@ -31,12 +32,13 @@ class TrainState:
     """How far a training has come."""
 
     step: int = 0
-    # Since the last validation.
+    # The training losses since the last validation.
     losses: list[float] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list)
-    diverged_at: float = math.inf
+    max_loss: float = math.inf
     best_loss: float = math.inf
-    best_state: dict[str, torch.Tensor] = field(default_factory=dict)
+    best_weights: dict[str, Any] = field(default_factory=dict)
+    # Validations since the best one.
     since_best: int = 0
 
 
@@ -54,51 +56,52 @@ def fit(
 ) -> list[dict[str, float]]:
     """Train, and leave the best weights on the CPU. Returns the losses at each validation.
 
-    On the CPU, a training that `resume`s ends with exactly the weights of one that never stopped.
+    On the CPU, a resumed training ends with exactly the weights of one that never stopped.
     """
     schedule = _schedule(model, dataset, warm)
     if steps:
         schedule = replace(schedule, steps=steps, patience=None)
     model.to(device)
-    feed = Loader(model, dataset, shards, schedule, device)
-    held_out = feed.batcher.batch(dataset.held_out[:_VALIDATED_DOCUMENTS])
-    patience = schedule.patience if len(held_out.rows) >= _MIN_FOR_STOPPING else None
-    rates = [_rate_schedule(optimizer, schedule) for optimizer in _optimizers(model, schedule)]
-    course, batches, stage = TrainState(), feed.batches(), "Training"
+    loader = Loader(model, dataset, shards, schedule, device)
+    held_out = loader.batcher.batch(dataset.held_out[:_MAX_VALIDATION_DOCUMENTS])
+    patience = schedule.patience if len(held_out.rows) >= _MIN_FOR_EARLY_STOPPING else None
+    schedulers = [_lr_scheduler(optimizer, schedule) for optimizer in _optimizers(model, schedule)]
+    stateful = [model, *schedulers, *(scheduler.optimizer for scheduler in schedulers)]
+    state, batches, stage = TrainState(), loader.batches(), "Training"
     file = "state.pt" if dataset.fold is None else f"fold-{dataset.fold}.pt"
-    if resume and (saved := resume.load(device, file)):
-        restore(saved["model"], model, rates, device)
+    if resume and (saved := resume.load(file)):
+        restore(saved["snapshot"], stateful, device)
         guidance.random.bit_generator.state = saved["guidance"]
-        course = TrainState(**saved["course"])
-        batches = feed.batches(course.step, saved["dropout"])
-        stage = f"Training, resumed at step {course.step:,} of {schedule.steps:,}"
+        state = TrainState(**saved["state"])
+        batches = loader.batches(state.step, saved["dropout"])
+        stage = f"Training, resumed at step {state.step:,} of {schedule.steps:,}"
         del saved
 
     interval = math.ceil(schedule.steps / schedule.validations)
     model.train()
-    while course.step < schedule.steps and course.since_best != patience:
-        if course.step % interval % _STEPS_PER_REPORT == 0:
-            progress(stage, course.step / schedule.steps)
-        _step(model, next(batches), guidance, rates, course)
-        if course.step % interval == 0 or course.step == schedule.steps:
-            _validate(model, held_out, course, keeps_best=patience is not None)
+    while state.step < schedule.steps and state.since_best != patience:
+        if state.step % interval % _STEPS_PER_REPORT == 0:
+            progress(stage, state.step / schedule.steps)
+        _step(model, next(batches), guidance, schedulers, state)
+        if state.step % interval == 0 or state.step == schedule.steps:
+            _validate(model, held_out, state, keeps_best=patience is not None)
         if resume and resume.is_due:
-            state = {
-                "model": snapshot(model, rates, device),
+            saved = {
+                "snapshot": snapshot(stateful, device),
                 "guidance": guidance.random.bit_generator.state,
-                "course": vars(course),
-                "dropout": feed.dropout_state(),
+                "state": vars(state),
+                "dropout": loader.batcher.generator.get_state(),
             }
-            resume.save(state, file)
-    if course.since_best and course.best_state:
-        model.load_state_dict(course.best_state)
+            resume.save(saved, file)
+    if state.since_best and state.best_weights:
+        model.load_state_dict(state.best_weights)
     model.zero_grad()
     model.cpu().eval().on_train_end()
-    return course.history
+    return state.history
 
 
 def _schedule(model: TopicModel, dataset: Dataset, warm: bool) -> Schedule:
-    """The model's schedule, with what the user chose in its place."""
+    """The model's schedule, overridden by the user's epochs and learning rate."""
     schedule, settings = model.schedule(dataset, warm=warm), model.settings
     # Batch normalisation needs two rows, so a lone document is repeated.
     batch_size = max(min(schedule.batch_size, len(dataset.training)), 2)
@@ -117,27 +120,27 @@ def _step(
     model: TopicModel,
     batch: Batch,
     guidance: Guidance,
-    rates: list[LRScheduler],
-    course: TrainState,
+    schedulers: list[LRScheduler],
+    state: TrainState,
 ) -> None:
-    guided = guidance.losses(model.encoder, batch.rows.device)
-    loss = torch.stack([*model.losses(batch).values(), *guided]).sum()
-    course.step += 1
-    course.losses.append(value := loss.item())
-    if not abs(value) < course.diverged_at:
-        raise _diverged(f"the loss was {value:.3g}", course)
-    if course.step == 1:
-        course.diverged_at = _DIVERGED_FACTOR * max(abs(value), 10)
+    extra_losses = guidance.losses(model.encoder, batch.rows.device)
+    loss = torch.stack([*model.losses(batch).values(), *extra_losses]).sum()
+    state.step += 1
+    state.losses.append(value := loss.item())
+    if not abs(value) < state.max_loss:
+        raise _diverged(f"the loss was {value:.3g}", state)
+    if state.step == 1:
+        state.max_loss = _DIVERGED_FACTOR * max(abs(value), 10)
     model.zero_grad()
     loss.backward()
-    for rate in rates:
-        rate.optimizer.step()
-        rate.step()
+    for scheduler in schedulers:
+        scheduler.optimizer.step()
+        scheduler.step()
 
 
-def _diverged(sign: str, course: TrainState) -> NotReady:
+def _diverged(symptom: str, state: TrainState) -> NotReady:
     return NotReady(
-        f"Training diverged: {sign} at step {course.step}. Nothing was published. Try a lower "
+        f"Training diverged: {symptom} at step {state.step}. Nothing was published. Try a lower "
         "--learning-rate."
     )
 
@@ -156,7 +159,7 @@ def _optimizers(model: TopicModel, schedule: Schedule) -> list[torch.optim.Optim
     ]
 
 
-def _rate_schedule(optimizer: torch.optim.Optimizer, schedule: Schedule) -> LRScheduler:
+def _lr_scheduler(optimizer: torch.optim.Optimizer, schedule: Schedule) -> LRScheduler:
     match schedule.shape:
         case "one_cycle":
             peak = optimizer.defaults["lr"]
@@ -168,21 +171,21 @@ def _rate_schedule(optimizer: torch.optim.Optimizer, schedule: Schedule) -> LRSc
 
 
 @torch.no_grad()
-def _validate(model: TopicModel, held_out: Batch, course: TrainState, *, keeps_best: bool) -> None:
+def _validate(model: TopicModel, held_out: Batch, state: TrainState, *, keeps_best: bool) -> None:
     # Normalised layers can keep the loss in bounds while the weights run away.
     weights = [weight for weight in model.parameters() if weight.numel()]
     largest = max(float(torch.linalg.vector_norm(weight, math.inf)) for weight in weights)
     if not largest < _DIVERGED_WEIGHT:
-        raise _diverged(f"a weight was {largest:.3g}", course)
-    course.history.append({"step": course.step, "loss": float(np.mean(course.losses))})
-    course.losses = []
+        raise _diverged(f"a weight was {largest:.3g}", state)
+    state.history.append({"step": state.step, "loss": float(np.mean(state.losses))})
+    state.losses = []
     if not len(held_out.rows):
         return
     loss = sum(part.item() for part in model.eval().losses(held_out).values())
     model.train()
-    course.history[-1]["held_out_loss"] = loss
+    state.history[-1]["held_out_loss"] = loss
     if keeps_best:
-        course.since_best += 1
-        if loss < course.best_loss:
-            course.best_loss, course.since_best = loss, 0
-            course.best_state = {k: v.clone() for k, v in model.state_dict().items()}
+        state.since_best += 1
+        if loss < state.best_loss:
+            state.best_loss, state.since_best = loss, 0
+            state.best_weights = deepcopy(model.state_dict())

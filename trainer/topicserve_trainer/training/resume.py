@@ -1,4 +1,4 @@
-"""What an interrupted training leaves behind, so that the same command can carry on from it."""
+"""Saves a training's progress, so that the same command can resume it after an interruption."""
 
 import hashlib
 import os
@@ -22,17 +22,16 @@ from topicserve_core.store.store import Store
 from topicserve_trainer.config.settings import TrainSettings
 from topicserve_trainer.nn.sentences.cache import SentenceCache
 from topicserve_trainer.progress import Progress
-from topicserve_trainer.training.scratch import scratch_folder, writing_in
+from topicserve_trainer.training.scratch import scratch_folder, translate_disk_full
 
-_RUN_FILE, _ANALYSED_FILE, _STATE_FILE = "run", "analysed", "state.pt"
-_VECTORS_FILE = "sentences.pt"
+_RUN_FILE, _ANALYSED_FILE, _VECTORS_FILE = "run", "analysed", "sentences.pt"
 # Saves are at least this far apart, and take at most this share of the time.
 _SECONDS_BETWEEN_SAVES = 5.0
 _SHARE_SAVING = 0.02
 
 
 class Resume:
-    """The checkpoint of one training. Each part of it appears whole or not at all."""
+    """The folder that holds one training's progress. Each file is written atomically."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -43,7 +42,7 @@ class Resume:
         return (self.folder / _ANALYSED_FILE).exists()
 
     def mark_analysed(self) -> None:
-        # The mark must not outlast its files in a power cut. Short trainings need not wait for it.
+        # Sync first, or a power cut could leave the marker without the files. Short runs skip it.
         if self.is_due:
             for path in self.folder.glob("*/*"):
                 _sync(path)
@@ -54,7 +53,7 @@ class Resume:
     def is_due(self) -> bool:
         return time.monotonic() >= self._next_save
 
-    def save(self, state: Any, name: str = _STATE_FILE) -> None:
+    def save(self, state: Any, name: str) -> None:
         """`state` is made of tensors and plain values."""
         start = time.monotonic()
         with (partial := self.folder / "partial").open("wb") as file:
@@ -65,8 +64,8 @@ class Resume:
         self._next_save = end + max(_SECONDS_BETWEEN_SAVES, (end - start) / _SHARE_SAVING)
 
     def keeping_vectors(self, cache: SentenceCache, progress: Progress) -> Progress:
-        """Take in an interrupted run's vectors. Give the result to `embed`, to keep this run's."""
-        if saved := self.load(torch.device("cpu"), _VECTORS_FILE):
+        """Load saved sentence vectors. Returns a callback for `embed` that saves new ones."""
+        if saved := self.load(_VECTORS_FILE):
             cache.known.update(zip(map(bytes.fromhex, saved[0]), saved[1].numpy(), strict=True))
 
         def save_and_report(stage: str, done: float) -> None:
@@ -77,11 +76,28 @@ class Resume:
 
         return save_and_report
 
-    def load(self, device: torch.device, name: str = _STATE_FILE) -> Any:
+    def load(self, name: str) -> Any:
         """None if nothing was saved, or it is damaged. Loading runs no code."""
         with suppress(OSError, EOFError, RuntimeError, UnpicklingError):
-            return torch.load(self.folder / name, device, weights_only=True)
+            return torch.load(self.folder / name, "cpu", weights_only=True)
         return None
+
+
+def snapshot(stateful: Sequence[Any], device: torch.device) -> Any:
+    """The state_dicts of a model, its optimizers and schedulers, and torch's random state."""
+    return {
+        "state_dicts": [part.state_dict() for part in stateful],
+        "rng": torch.get_rng_state(),
+        "cuda_rng": torch.cuda.get_rng_state() if device.type == "cuda" else None,
+    }
+
+
+def restore(saved: Any, stateful: Sequence[Any], device: torch.device) -> None:
+    for part, state_dict in zip(stateful, saved["state_dicts"], strict=True):
+        part.load_state_dict(state_dict)
+    torch.set_rng_state(saved["rng"])
+    if device.type == "cuda":
+        torch.cuda.set_rng_state(saved["cuda_rng"])
 
 
 def identify_run(
@@ -90,7 +106,7 @@ def identify_run(
     settings: TrainSettings,
     device: torch.device,
 ) -> str:
-    """Changes with anything that would change the model."""
+    """A hash of anything that would change the model."""
     libraries = [version(name) for name in ("topicserve", "torch", "spacy")]
     digest = hashlib.sha256(f"{libraries}{settings!r}{topics!r}{device.type}".encode())
     for path in filter(None, (settings.embeddings, settings.sentence_encoder)):
@@ -104,7 +120,7 @@ def identify_run(
 
 @contextmanager
 def resumable(store: Store, name: str, run: str) -> Iterator[Resume]:
-    """The model's checkpoint, emptied first if it is another run's.
+    """The model's resume folder, emptied first if another run left it.
 
     It is deleted when the training succeeds, or fails in a way that would only recur. A second
     training of the same name at the same time gets a temporary folder.
@@ -118,10 +134,10 @@ def resumable(store: Store, name: str, run: str) -> Iterator[Resume]:
             yield Resume(stack.enter_context(scratch_folder()))
             return
         stack.callback(os.close, lock)
-        with writing_in(folder):
+        with translate_disk_full(folder):
             marker = folder / _RUN_FILE
             if not marker.exists() or marker.read_bytes() != run.encode():
-                # The marks go first, in case this is interrupted too.
+                # The markers go first, in case this is interrupted too.
                 for path in (marker, folder / _ANALYSED_FILE, *folder.iterdir()):
                     shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
                 marker.write_text(run)
@@ -138,7 +154,7 @@ def resumable(store: Store, name: str, run: str) -> Iterator[Resume]:
 def _remove(folder: Path) -> None:
     (folder / _RUN_FILE).unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)
-    with suppress(OSError):  # It holds another model's.
+    with suppress(OSError):  # It still holds another model's folder.
         folder.parent.rmdir()
 
 

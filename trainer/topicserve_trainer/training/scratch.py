@@ -1,4 +1,4 @@
-"""The folder in which a version is built."""
+"""The temporary folder in which a version is built."""
 
 import errno
 import os
@@ -16,17 +16,17 @@ _FULL = os.strerror(errno.ENOSPC)
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """It is deleted afterwards; after a kill, by the next worker or prune on this machine."""
-    with writing_in(), temporary_folder() as folder:
+    with translate_disk_full(), temporary_folder() as folder:
         yield folder
 
 
 @contextmanager
-def writing_in(folder: Path | None = None) -> Iterator[None]:
-    """If the disk fills up, the error says so. By default it is that of TMPDIR."""
+def translate_disk_full(folder: Path | None = None) -> Iterator[None]:
+    """Turn a full disk under `folder`, or under TMPDIR, into an error that says what to do."""
     try:
         yield
     except Exception as error:
-        # Each library that writes here has its own kind of error, and they share only the words.
+        # Each library that writes here raises its own type, so match on the message.
         if isinstance(error, TopicserveError) or _FULL not in f"{error} {error.__context__}":
             raise
         advice = "" if folder else ", or set TMPDIR to another folder"

@@ -28,7 +28,7 @@ class _Names(Record):
 
 def save_checkpoint(model: TopicModel, dataset: Dataset, folder: Path) -> None:
     """Of the served model, or of a fold's. `folder` already has the analysed corpus."""
-    weights = {name: value.numpy() for name, value in model.state_dict().items()}
+    weights = {name: v.numpy() for name, v in model.state_dict().items() if torch.is_tensor(v)}
     write_arrays(_weights_path(folder, dataset.fold), weights)
     if dataset.fold is None:
         names = _Names.model_construct(axes=_axis_names(dataset))
