@@ -17,7 +17,7 @@ def small_memory(monkeypatch):
     """Limits so low that the sample corpus is spooled, analysed in parts and cut into shards."""
     monkeypatch.setattr(spool, "_BYTES_IN_MEMORY", 10_000)
     monkeypatch.setattr(spool, "_BYTES_PER_BATCH", 5_000)
-    monkeypatch.setattr("topicserve_trainer.data.tokenization._BYTES_PER_PART", 30_000)
+    monkeypatch.setattr("topicserve_trainer.data.tokenization._BYTES_PER_BLOCK", 30_000)
     monkeypatch.setattr("topicserve_trainer.data.shards._MAX_DOCUMENTS", 150)
     monkeypatch.setattr("topicserve_trainer.export.author_index._SCORED_AT_ONCE", 100)
 

@@ -11,6 +11,7 @@ from typing import Self
 
 import numpy as np
 
+from topicserve_core.analysis.chunk_cache import ChunkCache
 from topicserve_core.analysis.rules import TokenizerRules
 from topicserve_core.analysis.tokenizer import Tokenizer
 from topicserve_core.analysis.vocabulary import UNKNOWN, Vocabulary, Weighting, WordSequences
@@ -31,7 +32,7 @@ class _Definition(Record):
     common_chunks: list[str]
 
 
-class _Cache(dict[str, bytes]):
+class _Cache(ChunkCache[bytes]):
     """Chunks' word ids, as bytes, so that joining a document's is one C call.
 
     A chunk that is missing gives a gap, and joins this thread's `misses.chunks`.
@@ -47,9 +48,7 @@ class _Cache(dict[str, bytes]):
 class Analyzer:
     """A tokenizer and a vocabulary. Safe to share between threads.
 
-    spaCy splits each chunk without regard to its neighbours, so a map from chunk to word ids
-    gives exactly spaCy's words. It starts with `common_chunks`, whose words are `common_words`,
-    and holds up to `cache_size` more.
+    Its cache starts with `common_chunks`, whose words are `common_words`.
     """
 
     def __init__(
@@ -66,9 +65,12 @@ class Analyzer:
         self._common_chunks = common_chunks
         self._common_words = common_words
         packed = common_words.ids.astype(np.int32).tobytes()
-        self._cache = _Cache(_pack(common_chunks, packed, common_words.offsets.tolist()))
-        self._cache_limit = len(self._cache) + cache_size
-        self._lock = threading.Lock()
+        self._cache = _Cache(
+            _pack(common_chunks, packed, common_words.offsets.tolist()),
+            lasting=len(common_chunks),
+            capacity=cache_size,
+            max_length=tokenizer.rules.max_chunk_length,
+        )
 
     def with_vocabulary(self, vocabulary: Vocabulary) -> Self:
         """For a vocabulary that starts with this one's words."""
@@ -96,13 +98,7 @@ class Analyzer:
         found = dict(
             _pack(chunks, array("i", ids).tobytes(), accumulate(map(len, words), initial=0))
         )
-        longest = self.tokenizer.rules.max_chunk_length
-        with self._lock:
-            self._cache.update(item for item in found.items() if len(item[0]) <= longest)
-            if len(self._cache) > self._cache_limit:
-                # The newest go first, so the common chunks stay.
-                for _ in range(len(self._cache) - len(self._common_chunks)):
-                    self._cache.popitem()
+        self._cache.add(found)
         return found
 
     def save(self, folder: Path) -> None:

@@ -65,7 +65,7 @@ def assert_plain(texts, language="en"):
             found = as_words(analyzer.word_ids(texts[start : start + 500]), words)
             assert found == expected[start : start + 500]
     documents = [StoredDocument("", text) for text in texts]
-    parts = tokenize(documents, tokenizer(language), {}, (), map, silent).parts
+    parts = tokenize(documents, tokenizer(language), {}, (), map, silent).blocks
     assert [words for part in parts for words in as_words(part.documents, part.words)] == expected
 
 

@@ -22,7 +22,7 @@ from topicserve_core.system.parallel import Mapper, on_all_cores
 from topicserve_trainer.data.incremental import Increment
 from topicserve_trainer.data.keywords import keyword_forms
 from topicserve_trainer.data.term_file import TermFile, count_terms
-from topicserve_trainer.data.tokenization import Part, tokenize
+from topicserve_trainer.data.tokenization import TokenBlock, tokenize
 from topicserve_trainer.data.topic_words import context_variety
 from topicserve_trainer.data.vocabulary import TermSettings, build_analyzer
 from topicserve_trainer.progress import Progress, between, silent
@@ -32,7 +32,7 @@ _VARIETY_FILE = "variety.safetensors"
 _CHUNKS_FILE = "chunks.json"
 _SOURCE_FILE = "corpus.json"
 _CHUNKS = TypeAdapter(dict[str, str])
-_PARTS_FOR_VARIETY = 24
+_BLOCKS_FOR_VARIETY = 24
 # A corpus that has grown by more than this is analysed anew, for its phrases and weights.
 _MAX_GROWTH = 1.1
 
@@ -122,12 +122,12 @@ def analyse(
         mapper=mapper,
     )
     progress("Analysing the text", 0.8)
-    parts, vocabulary = corpus.parts, analyzer.vocabulary
-    del corpus  # Its tallies are large.
+    blocks, vocabulary = corpus.blocks, analyzer.vocabulary
+    del corpus  # Its counters are large.
     TermFile.write(
-        folder / _TERMS_FILE, mapper(partial(count_terms, vocabulary), parts, in_numpy=True)
+        folder / _TERMS_FILE, mapper(partial(count_terms, vocabulary), blocks, in_numpy=True)
     )
-    write_arrays(folder / _VARIETY_FILE, {"variety": _variety(parts, vocabulary)})
+    write_arrays(folder / _VARIETY_FILE, {"variety": _variety(blocks, vocabulary)})
     return Analysis(folder, analyzer, source)
 
 
@@ -150,9 +150,9 @@ def _extended(
     return Analysis(folder, analyzer, source)
 
 
-def _variety(parts: Sequence[Part], vocabulary: Vocabulary) -> Floats:
-    step = -(-len(parts) // _PARTS_FOR_VARIETY)
-    sample = [parts[i].word_ids(vocabulary) for i in range(0, len(parts), step)]
+def _variety(blocks: Sequence[TokenBlock], vocabulary: Vocabulary) -> Floats:
+    step = -(-len(blocks) // _BLOCKS_FOR_VARIETY)
+    sample = [blocks[i].word_ids(vocabulary) for i in range(0, len(blocks), step)]
     lengths = np.concatenate([[0], *(np.diff(words.offsets) for words in sample)])
     ids = np.concatenate([words.ids for words in sample])
     return context_variety(WordSequences(ids, lengths.cumsum()), len(vocabulary.words))

@@ -39,7 +39,7 @@ class EncodedCorpus:
         # Each document's fold, or NO_FOLD.
         self.folds = np.full(len(documents), NO_FOLD, np.int8)
 
-        def survey() -> Iterator[Sequence[str]]:
+        def read_labels() -> Iterator[Sequence[str]]:
             for row, document in enumerate(documents):
                 held_out[row], correction[row] = document.held_out, document.correction
                 self.is_pinned[row] = document.pinned and bool(document.labels)
@@ -48,13 +48,13 @@ class EncodedCorpus:
                     self.folds[row] = document.fold
                 yield document.labels
 
-        self.labels = indicator(survey(), labels)
+        self.labels = indicator(read_labels(), labels)
         self.is_held_out: Mask = held_out
         self.is_training: Mask = terms.usable & ~held_out
         self.is_correction: Mask = correction
         self.has_authors = bool(author_counts.any())
-        special = held_out | correction | (self.folds != NO_FOLD)
-        self.shards = plan_shards(terms.offsets[-1], self.labels, special, needed, random_seed)
+        always = held_out | correction | (self.folds != NO_FOLD)
+        self.shards = plan_shards(terms.offsets[-1], self.labels, always, needed, random_seed)
 
         identify = lru_cache(_CACHED_NAMES)(author_id)
 
@@ -78,5 +78,5 @@ def indicator(rows: Iterable[Sequence[str]], columns: Sequence[str]) -> csr_arra
     for row in rows:
         ids.extend(sorted({number[name] for name in row if name in number}))
         offsets.append(len(ids))
-    parts = np.ones(len(ids), np.float32), np.array(ids), np.array(offsets)
-    return csr_array(parts, (len(offsets) - 1, len(columns)))
+    blocks = np.ones(len(ids), np.float32), np.array(ids), np.array(offsets)
+    return csr_array(blocks, (len(offsets) - 1, len(columns)))

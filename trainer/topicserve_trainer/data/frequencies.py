@@ -1,6 +1,6 @@
 """Counts the documents that hold each word or phrase, in bounded memory.
 
-A vocabulary grows for as long as its corpus does. When a tally is full it forgets its rarest
+A vocabulary grows for as long as its corpus does. A full counter evicts its rarest
 entries, which count from zero if they come again. It keeps several times what a model can use.
 """
 
@@ -23,9 +23,9 @@ def document_frequencies(ids: Ints, documents: Ints) -> tuple[Ints, Ints]:
     return holders[firsts], np.diff(firsts, append=len(holders))
 
 
-def most_frequent(frequencies: Ints, least: int, limit: int, required: Mask) -> Ints:
+def most_frequent(frequencies: Ints, minimum: int, limit: int, required: Mask) -> Ints:
     """Rising indexes of the `limit` most frequent, and of all where `required` is true."""
-    eligible = np.flatnonzero(frequencies >= least)
+    eligible = np.flatnonzero(frequencies >= minimum)
     chosen = required.copy()
     chosen[eligible[np.argsort(-frequencies[eligible], kind="stable")[:limit]]] = True
     return np.flatnonzero(chosen)
@@ -46,11 +46,11 @@ class WordFrequencies:
             self.counts = {words[i]: counts[i] for i in kept}
 
 
-def count_phrases(parts: Iterable[tuple[Ints, Ints]], required: Ints) -> tuple[Ints, Ints]:
-    """Adds up each part's keys and their counts. The keys come out rising."""
+def count_phrases(blocks: Iterable[tuple[Ints, Ints]], required: Ints) -> tuple[Ints, Ints]:
+    """Adds up each block's keys and their counts. The keys come out rising."""
     held: list[tuple[Ints, Ints]] = []
-    for part in parts:
-        held.append(part)
+    for block in blocks:
+        held.append(block)
         if sum(len(keys) for keys, _ in held) > _MAX_PHRASES:
             keys, counts = _add_up(held)
             kept = most_frequent(counts, 1, _MAX_PHRASES // 2, np.isin(keys, required))
@@ -58,8 +58,8 @@ def count_phrases(parts: Iterable[tuple[Ints, Ints]], required: Ints) -> tuple[I
     return _add_up(held)
 
 
-def _add_up(parts: Sequence[tuple[Ints, Ints]]) -> tuple[Ints, Ints]:
-    keys, counts = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+def _add_up(blocks: Sequence[tuple[Ints, Ints]]) -> tuple[Ints, Ints]:
+    keys, counts = (np.concatenate(arrays) for arrays in zip(*blocks, strict=True))
     order = keys.argsort(kind="stable")  # It merges the sorted runs.
     keys = keys[order]
     firsts = np.flatnonzero(np.diff(keys, prepend=-1))

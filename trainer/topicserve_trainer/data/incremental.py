@@ -19,7 +19,7 @@ from topicserve_trainer.data.term_file import TermFile, count_terms, stable_ids
 from topicserve_trainer.data.tokenization import TokenizedCorpus, tokenize
 from topicserve_trainer.progress import silent
 
-_ROWS_AT_ONCE = 20_000
+_ROWS_PER_COPY = 20_000
 
 
 class Increment:
@@ -29,28 +29,27 @@ class Increment:
         self, documents: Sequence[StoredDocument], analyzer: Analyzer, terms: TermFile
     ) -> None:
         self._documents, self._terms, self._tokenizer = documents, terms, analyzer.tokenizer
-        self._chunks: dict[str, str] = {}
         old, size = analyzer.vocabulary, len(terms.usable)
         self._old = old
 
-        is_taught = np.array([d.correction for d in documents])
-        is_taught[:size] &= np.diff(terms.unknown_offsets) > 0
-        taught = self._tokenized(np.flatnonzero(is_taught))
-        self.words = sorted(taught.corrected_words - old.word_ids.keys())
+        is_corrected = np.array([d.correction for d in documents])
+        is_corrected[:size] &= np.diff(terms.unknown_offsets) > 0
+        corrected = self._tokenized(np.flatnonzero(is_corrected))
+        self.words = sorted(corrected.corrected_words - old.word_ids.keys())
         self.analyzer = analyzer.with_vocabulary(self._extended(old)) if self.words else analyzer
         # An old document that holds a new word now reads differently too.
         self._rows = np.append(terms.holding_unknown(self.words), np.arange(size, len(documents)))
 
     def write(self, path: Path) -> None:
         changed = path.with_suffix(".changed")
-        parts = self._tokenized(self._rows).parts
-        TermFile.write(changed, map(partial(count_terms, self.analyzer.vocabulary), parts))
+        blocks = self._tokenized(self._rows).blocks
+        TermFile.write(changed, map(partial(count_terms, self.analyzer.vocabulary), blocks))
         TermFile.write(path, self._spliced(TermFile(changed, len(self.analyzer.vocabulary))))
         changed.unlink()
 
     def _tokenized(self, rows: Ints) -> TokenizedCorpus:
         documents = Selection(self._documents, rows)
-        return tokenize(documents, self._tokenizer, self._chunks, (), in_this_thread, silent)
+        return tokenize(documents, self._tokenizer, {}, (), in_this_thread, silent)
 
     def _extended(self, old: Vocabulary) -> Vocabulary:
         firsts, lasts = split_phrase_key(old.phrase_keys)
@@ -68,8 +67,8 @@ class Increment:
         size, done = len(self._terms.usable), 0
         replaced = self._rows[self._rows < size].tolist()
         for number, row in enumerate([*replaced, size]):
-            for start in range(done, row, _ROWS_AT_ONCE):
-                kept = self._terms.part(start, min(start + _ROWS_AT_ONCE, row))
+            for start in range(done, row, _ROWS_PER_COPY):
+                kept = self._terms.block(start, min(start + _ROWS_PER_COPY, row))
                 yield kept | {"term_ids": stable_ids(kept["term_ids"], self._old)}
-            yield changed.part(number, number + 1 if row < size else len(self._rows))
+            yield changed.block(number, number + 1 if row < size else len(self._rows))
             done = row + 1

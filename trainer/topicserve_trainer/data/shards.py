@@ -1,4 +1,4 @@
-"""Cuts a corpus into *shards*: samples that fit in memory, and that together cover it.
+"""Cuts a corpus into shards: random samples that fit in memory, and that together cover it.
 
 A model starts from the first shard, and is scored on it. Training passes over each in turn.
 """
@@ -16,34 +16,34 @@ _T = TypeVar("_T")
 
 _MAX_ENTRIES = 16_000_000
 _MAX_DOCUMENTS = 100_000
-# Documents are dealt out in runs, which a disk reads much faster than scattered rows.
+# Documents are assigned in runs, which a disk reads much faster than scattered rows.
 _RUN = 16
 _FEW_LABELLED = 10_000
 
 
 def plan_shards(
-    entry_count: int, labels: csr_array, special: Mask, needed: Sequence[int], random_seed: int
+    entry_count: int, labels: csr_array, always: Mask, needed: Sequence[int], random_seed: int
 ) -> list[Ints]:
     """The rows of each shard. One shard has the whole corpus, in order.
 
-    Otherwise all start with the same rows: the `special` ones, and the labelled if they are few.
+    Otherwise all start with the same rows: those marked `always`, and the labelled if they are few.
     The first also has the `needed` rows, and some of every label.
     """
-    size = len(special)
+    size = len(always)
     count = math.ceil(max(entry_count / _MAX_ENTRIES, size / _MAX_DOCUMENTS))
     labelled = np.diff(labels.indptr) > 0
     are_few = labelled.sum() * 2 * count <= size and labelled.sum() <= _FEW_LABELLED
-    shared = special | (labelled & are_few)
+    shared = always | (labelled & are_few)
     others = np.flatnonzero(~shared)
     run = max(min(_RUN, len(others) // (count * 1_000)), 1)
     runs = math.ceil(len(others) / run)
     if (count := min(count, runs // 2)) < 2:
         return [np.arange(size)]
 
-    dealt = (np.random.default_rng(random_seed).permutation(runs) % count).repeat(run)
-    dealt = dealt[: len(others)]
-    order = dealt.argsort(kind="stable")
-    own = np.split(others[order], dealt[order].searchsorted(np.arange(1, count)))
+    assigned = (np.random.default_rng(random_seed).permutation(runs) % count).repeat(run)
+    assigned = assigned[: len(others)]
+    order = assigned.argsort(kind="stable")
+    own = np.split(others[order], assigned[order].searchsorted(np.arange(1, count)))
     by_label = labels[others].tocsc()
     quota = max(len(own[0]) // 10 // max(labels.shape[1], 1), 3)
     examples = [others[rows[:quota]] for rows in np.split(by_label.indices, by_label.indptr[1:-1])]

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from topicserve_core.analysis.vocabulary import UNKNOWN, Vocabulary
 from topicserve_core.io.arrays import Array, Ints, Mask, Spill, read_arrays, write_arrays
-from topicserve_trainer.data.tokenization import Part
+from topicserve_trainer.data.tokenization import TokenBlock
 
 _BY_TERM = {"term_ids": "i4", "values": "f4", "counts": "u2"}
 _BY_DOCUMENT = {"sizes": "i4", "unknown_sizes": "i4", "usable": "?"}
@@ -21,13 +21,13 @@ _RUNS_PER_MAPPING = 128
 _ENTRIES_PER_MAPPING = 4_000_000
 
 
-def count_terms(vocabulary: Vocabulary, part: Part) -> dict[str, Array]:
-    """A part's share of the file."""
-    sequences = part.word_ids(vocabulary)
+def count_terms(vocabulary: Vocabulary, block: TokenBlock) -> dict[str, Array]:
+    """A block's share of the file."""
+    sequences = block.word_ids(vocabulary)
     unknown = np.flatnonzero(sequences.ids == UNKNOWN)
     features, counts = vocabulary.features_and_counts(sequences)
     arrays = {
-        "unknown": _hashes(map(part.words.__getitem__, part.documents.ids[unknown].tolist())),
+        "unknown": _hashes(map(block.words.__getitem__, block.documents.ids[unknown].tolist())),
         "unknown_sizes": np.diff(unknown.searchsorted(sequences.offsets)),
         "term_ids": stable_ids(features.term_ids, vocabulary),
         "values": features.values,
@@ -60,18 +60,18 @@ class TermFile:
         self.usable: Mask = arrays["usable"].copy()
 
     @staticmethod
-    def write(path: Path, parts: Iterable[dict[str, Array]]) -> None:
+    def write(path: Path, blocks: Iterable[dict[str, Array]]) -> None:
         with ExitStack() as stack:
             spills = {
                 name: stack.enter_context(closing(Spill(path.parent, dtype)))
                 for name, dtype in _DTYPES.items()
             }
-            for part in parts:
+            for block in blocks:
                 for name, spill in spills.items():
-                    spill.append(part[name])
+                    spill.append(block[name])
             write_arrays(path, spills)
 
-    def part(self, start: int, stop: int) -> dict[str, Array]:
+    def block(self, start: int, stop: int) -> dict[str, Array]:
         """These rows, as `write` takes them."""
         spans = dict.fromkeys(_BY_TERM, self.offsets[[start, stop]])
         spans |= dict.fromkeys(_BY_DOCUMENT, np.array([start, stop]))

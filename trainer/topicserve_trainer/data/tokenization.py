@@ -1,14 +1,16 @@
-"""A corpus as word ids, before there is a vocabulary. It is split in parts, on any workers."""
+"""A corpus as word ids, before there is a vocabulary. It is split in blocks, on any workers."""
 
 from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress, count, repeat
 from typing import NamedTuple
 
 import numpy as np
 
+from topicserve_core.analysis.chunk_cache import ChunkCache
 from topicserve_core.analysis.tokenizer import Tokenizer
 from topicserve_core.analysis.vocabulary import UNKNOWN, Vocabulary, WordSequences
 from topicserve_core.io.arrays import Ints
@@ -19,12 +21,12 @@ from topicserve_trainer.data.frequencies import WordFrequencies, document_freque
 from topicserve_trainer.progress import Progress
 
 # The same on any machine, so that the number of workers cannot change a model.
-_BYTES_PER_PART = 3_000_000
-_REMEMBERED_CHUNKS = 600_000
-_CACHED_CHUNKS = 400_000
+_BYTES_PER_BLOCK = 3_000_000
+_MAX_SAVED_CHUNKS = 600_000
+_CACHED_CHUNKS = 200_000
 
 
-class Part(NamedTuple):
+class TokenBlock(NamedTuple):
     """Some documents in a row. Their word ids index `words`."""
 
     words: list[str]
@@ -36,12 +38,12 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class TokenizedCorpus:
-    parts: Sequence[Part]
+    blocks: Sequence[TokenBlock]
     document_count: int
     # How many documents hold each word, in the order that the words first occur.
     frequencies: dict[str, int]
     corrected_words: set[str]
-    # The chunks of the corpus's first parts: their words, joined by spaces, and their counts.
+    # The chunks of the corpus's first blocks: their words, joined by spaces, and their counts.
     chunks: dict[str, str]
     chunk_counts: dict[str, int]
 
@@ -52,8 +54,8 @@ class _Texts(NamedTuple):
     wants_chunks: bool
 
 
-class _Split(NamedTuple):
-    part: Part
+class _Tokenized(NamedTuple):
+    block: TokenBlock
     frequencies: list[int]
     corrected_words: list[str]
     chunks: dict[str, str]
@@ -69,43 +71,41 @@ def tokenize(
     progress: Progress,
 ) -> TokenizedCorpus:
     """spaCy sees none of `known_chunks`. Keywords and corrections are counted however rare."""
-    tally, corrected = WordFrequencies(), set[str]()
+    counter, corrected = WordFrequencies(), set[str]()
     chunks: dict[str, str] = {}
     chunk_counts: dict[str, int] = {}
 
     def tasks() -> Iterator[_Texts]:
-        for batch in batches(documents, StoredDocument.size, _BYTES_PER_PART):
+        for batch in batches(documents, StoredDocument.size, _BYTES_PER_BLOCK):
             corrections = np.flatnonzero([d.correction for d in batch])
             # Workers run ahead of the merge, so some send chunks that are no longer wanted.
-            wanted = len(chunks) < _REMEMBERED_CHUNKS
+            wanted = len(chunks) < _MAX_SAVED_CHUNKS
             yield _Texts([d.text for d in batch], corrections, wanted)
 
-    def merged() -> Iterator[Part]:
+    def merged() -> Iterator[TokenBlock]:
         done = 0
-        for split in mapper(_Splitter(tokenizer, known_chunks), tasks()):
+        for split in mapper(_BlockTokenizer(tokenizer, known_chunks), tasks()):
             corrected.update(split.corrected_words)
-            tally.add(split.part.words, split.frequencies, (corrected, keyword_words))
-            if len(chunks) < _REMEMBERED_CHUNKS:
+            counter.add(split.block.words, split.frequencies, (corrected, keyword_words))
+            if len(chunks) < _MAX_SAVED_CHUNKS:
                 chunks.update(split.chunks)
                 for chunk, uses in zip(split.chunks, split.chunk_counts, strict=True):
                     chunk_counts[chunk] = chunk_counts.get(chunk, 0) + uses
-            done += len(split.part.documents.offsets) - 1
+            done += len(split.block.documents.offsets) - 1
             progress("Analysing the text", done / len(documents))
-            yield split.part
+            yield split.block
 
-    parts = Spool(merged(), lambda part: part.documents.ids.nbytes + 64 * len(part.words))
-    return TokenizedCorpus(parts, len(documents), tally.counts, corrected, chunks, chunk_counts)
+    blocks = Spool(merged(), lambda block: block.documents.ids.nbytes + 64 * len(block.words))
+    return TokenizedCorpus(blocks, len(documents), counter.counts, corrected, chunks, chunk_counts)
 
 
-class _Splitter:
-    """Remembers the chunks of one part for the next."""
+class _BlockTokenizer:
+    """Tokenizes one block at a time, with a cache that lasts from block to block."""
 
     def __init__(self, tokenizer: Tokenizer, known_chunks: dict[str, str]) -> None:
-        self._tokenizer = tokenizer
-        self._cache = known_chunks
-        self._lasting = max(len(known_chunks), _CACHED_CHUNKS // 2)
+        self._tokenizer, self._known_chunks = tokenizer, known_chunks
 
-    def __call__(self, task: _Texts) -> _Split:
+    def __call__(self, task: _Texts) -> _Tokenized:
         chunks, chunk_ids = encode_tokens(text.split() for text in task.texts)
         joined = self._words_of(chunks)
         words, chunk_words = encode_tokens(map(str.split, joined))
@@ -115,29 +115,32 @@ class _Splitter:
 
         _, frequencies = document_frequencies(documents.ids, documents.documents())
         corrected = [words[i] for i in np.unique(select(documents, task.corrections).ids).tolist()]
-        # A longer chunk seldom comes again, and in Chinese it is a whole passage.
         longest = self._tokenizer.rules.max_chunk_length
         wanted = [len(chunk) <= longest for chunk in chunks] if task.wants_chunks else []
-        return _Split(
-            Part(words, documents),
+        return _Tokenized(
+            TokenBlock(words, documents),
             frequencies.tolist(),
             corrected,
             dict(compress(zip(chunks, joined, strict=True), wanted)),
             list(compress(np.bincount(chunk_ids.ids).tolist(), wanted)),
         )
 
+    @cached_property
+    def _cache(self) -> ChunkCache[str]:
+        """Made in the worker, since a lock cannot be sent to one."""
+        return ChunkCache(
+            self._known_chunks.items(),
+            lasting=max(len(self._known_chunks), _CACHED_CHUNKS),
+            capacity=_CACHED_CHUNKS,
+            max_length=self._tokenizer.rules.max_chunk_length,
+        )
+
     def _words_of(self, chunks: list[str]) -> list[str]:
-        cache, longest = self._cache, self._tokenizer.rules.max_chunk_length
+        cache = self._cache
         new = [chunk for chunk in chunks if chunk not in cache]
-        cache.update(zip(new, map(" ".join, self._tokenizer.split(new)), strict=True))
-        joined = list(map(cache.__getitem__, chunks))
-        for chunk in new:
-            if len(chunk) > longest:
-                del cache[chunk]
-        if len(cache) > self._lasting + _CACHED_CHUNKS // 2:
-            # The newest go, since common chunks are met early.
-            for _ in range(len(cache) - self._lasting):
-                cache.popitem()
+        found = dict(zip(new, map(" ".join, self._tokenizer.split(new)), strict=True))
+        joined = [found[chunk] if chunk in found else cache[chunk] for chunk in chunks]
+        cache.add(found)
         return joined
 
 

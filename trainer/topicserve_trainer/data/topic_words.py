@@ -62,8 +62,8 @@ def choose_topic_words(
     keyword_ids: list[int],
 ) -> Ints:
     """Rising term ids. `frequencies` counts the training documents that hold each term."""
-    least = settings.topic_word_min_documents or int(np.clip(document_count // 500, 2, 15))
-    eligible = readable & (frequencies >= least)
+    minimum = settings.topic_word_min_documents or int(np.clip(document_count // 500, 2, 15))
+    eligible = readable & (frequencies >= minimum)
     eligible &= frequencies <= settings.topic_word_max_share * document_count
     if not settings.topic_phrases:
         eligible[len(vocabulary.words) :] = False

@@ -22,7 +22,7 @@ from topicserve_core.io.arrays import Floats, Ints
 from topicserve_core.system.parallel import Mapper
 from topicserve_trainer.data.frequencies import count_phrases, document_frequencies, most_frequent
 from topicserve_trainer.data.tokenization import (
-    Part,
+    TokenBlock,
     TokenizedCorpus,
     encode_tokens,
     renumber,
@@ -103,7 +103,7 @@ def build_analyzer(
         lasts = np.array([vocabulary.find(phrase[-1:]) for phrase in wanted], int)
         wanted_keys = phrase_key(firsts, lasts)
         counted = mapper(
-            partial(_phrase_frequencies, vocabulary, length), corpus.parts, in_numpy=True
+            partial(_phrase_frequencies, vocabulary, length), corpus.blocks, in_numpy=True
         )
         keys, frequencies = count_phrases(counted, wanted_keys)
         # Each further word gets a quarter of the room.
@@ -133,9 +133,11 @@ def _idf(frequencies: Ints, document_count: int) -> Floats:
     return idf
 
 
-def _phrase_frequencies(vocabulary: Vocabulary, length: int, part: Part) -> tuple[Ints, Ints]:
+def _phrase_frequencies(
+    vocabulary: Vocabulary, length: int, block: TokenBlock
+) -> tuple[Ints, Ints]:
     """Every phrase that is a known term of length - 1 words and then a known word."""
-    sequences = part.word_ids(vocabulary)
+    sequences = block.word_ids(vocabulary)
     shorter = list(vocabulary.terms_by_length(sequences))[length - 2 :]
     at, firsts = shorter[0] if shorter else (np.empty(0, int),) * 2
     lasts = following_words(sequences)[at + length - 2]
