@@ -4,7 +4,6 @@ Processes that load the same files share one copy, and so share its memory-mappe
 a shared lock on it. A folder that nobody has locked is deleted, so a kill leaves nothing for long.
 """
 
-import fcntl
 import hashlib
 import os
 import tempfile
@@ -15,8 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PosixPath
 
 from topicserve_core.errors import NotReady
+from topicserve_core.io.lock import delete_if_unlocked, file_lock, keep_folder
 from topicserve_core.manifest import Files
-from topicserve_core.store.disk import delete_if_unlocked, lock_folder
 
 
 class Folder:
@@ -26,7 +25,7 @@ class Folder:
         self.path = path
 
 
-class _HeldPath(PosixPath):
+class _WeakrefablePath(PosixPath):
     """Unlike a plain path, it can have a finalizer."""
 
 
@@ -38,15 +37,14 @@ class Copy(Folder):
         home = _home()
         content = repr((origin, sorted(files.checksums.items()))).encode()
         place = home / hashlib.sha256(content).hexdigest()[:32]
-        super().__init__(_HeldPath(place, "files"))
+        super().__init__(_WeakrefablePath(place, "files"))
         weakref.finalize(self.path, _release, _claim(place), home)
 
     @contextmanager
-    def filling(self) -> Iterator[Path]:
-        """One process at a time downloads, by way of the path given. The rest find it done."""
+    def downloading(self) -> Iterator[Path]:
+        """Yields a temporary path to download to. Other processes wait, then find the files."""
         self.path.mkdir(exist_ok=True)
-        with self.path.with_name("turn").open("w") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
+        with file_lock(self.path.with_name("turn")):
             yield self.path.with_name("partial")
 
 
@@ -76,8 +74,7 @@ def _home() -> Path:
 
 
 def _claim(place: Path) -> int:
-    while (lock := lock_folder(place, fcntl.LOCK_SH)) is None:
-        place.mkdir(0o700, exist_ok=True)
+    lock = keep_folder(place)
     delete_unused(place.parent)
     return lock
 

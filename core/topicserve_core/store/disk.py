@@ -1,6 +1,5 @@
-"""Private, durable writes to a folder, and locks on folders. obstore never syncs its writes."""
+"""Private, durable writes to a folder. obstore never syncs its writes."""
 
-import fcntl
 import os
 import re
 import secrets
@@ -65,33 +64,6 @@ def sync_folder(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def lock_folder(folder: Path, kind: int = fcntl.LOCK_EX | fcntl.LOCK_NB) -> int | None:
-    """A descriptor that holds the lock, or None if the folder is gone or in use."""
-    try:
-        descriptor = os.open(folder, os.O_RDONLY)
-    except FileNotFoundError:
-        return None
-    with suppress(BlockingIOError, FileNotFoundError):
-        fcntl.flock(descriptor, kind)
-        if os.path.samestat(os.fstat(descriptor), folder.stat()):  # It was not deleted meanwhile.
-            return descriptor
-    os.close(descriptor)
-    return None
-
-
-def is_locked(folder: Path) -> bool:
-    if (lock := lock_folder(folder)) is not None:
-        os.close(lock)
-    return lock is None and folder.exists()
-
-
-def delete_if_unlocked(folder: Path) -> bool:
-    if (lock := lock_folder(folder)) is not None:
-        shutil.rmtree(folder, ignore_errors=True)
-        os.close(lock)
-    return lock is not None
 
 
 def delete_partial_files(folder: Path) -> int:

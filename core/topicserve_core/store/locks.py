@@ -1,19 +1,18 @@
 """The lock that keeps deleting apart from publishing and promoting.
 
-Writers share it, and a deleter has it alone. So whatever no manifest or job lists then is
-abandoned, however new it is. A folder has a file lock. A bucket has none, and uses leases.
+Writers take it shared and deleters exclusive, so a deleter knows that any file that no manifest or
+job lists is garbage, however new. A folder store uses a file lock, and a bucket uses leases.
 """
 
-import fcntl
-import os
 import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 
 from topicserve_core.errors import Unavailable
+from topicserve_core.io.lock import file_lock
 from topicserve_core.store import disk
 from topicserve_core.store.objects import Objects
 
@@ -25,19 +24,15 @@ _POLL_SECONDS = 0.2
 
 @contextmanager
 def store_lock(objects: Objects, *, exclusive: bool = False) -> Iterator[None]:
-    """Waits for its turn. It is not reentrant."""
-    if objects.folder is None:
-        with _lease(objects, exclusive):
-            yield
-        return
-    with objects.translate_errors():
-        disk.make_private(objects.folder)
-        descriptor = os.open(objects.folder / disk.LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+    """Blocks until it is acquired. It is not reentrant."""
+    with ExitStack() as stack:
+        if folder := objects.folder:
+            with objects.translate_errors():
+                disk.make_private(folder)
+                stack.enter_context(file_lock(folder / disk.LOCK_FILE, exclusive=exclusive))
+        else:
+            stack.enter_context(_lease(objects, exclusive))
         yield
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager
@@ -51,9 +46,9 @@ def _lease(objects: Objects, exclusive: bool) -> Iterator[None]:
             with suppress(Unavailable):
                 objects.touch(key)
 
-    while rivals := _rivals(objects, key, exclusive):
-        # Exclusive keys sort first. The first stands its ground, and the others make way.
-        if min(rivals) < key:
+    while conflicts := _conflicts(objects, key, exclusive):
+        # Exclusive keys sort first. The lowest key keeps its lease, and the others back off.
+        if min(conflicts) < key:
             objects.delete(key)
         time.sleep(_POLL_SECONDS)
     renewing = threading.Thread(target=renew, daemon=True)
@@ -67,7 +62,7 @@ def _lease(objects: Objects, exclusive: bool) -> Iterator[None]:
             objects.delete(key)
 
 
-def _rivals(objects: Objects, key: str, exclusive: bool) -> list[str]:
+def _conflicts(objects: Objects, key: str, exclusive: bool) -> list[str]:
     """Write a lease, and return the living ones that conflict with it, by the bucket's clock."""
     objects.touch(key)
     leases = objects.keys(_LEASES)

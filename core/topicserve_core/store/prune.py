@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from topicserve_core.errors import InvalidInput, NotReady, Unavailable
+from topicserve_core.io.lock import delete_if_unlocked, is_locked
 from topicserve_core.manifest import Manifest
 from topicserve_core.store import copies, disk
 from topicserve_core.store.locks import store_lock
@@ -89,7 +90,7 @@ def _deleting(
         if not (jobs_url or (root and (root / disk.SQLITE_FILE).exists())):
             yield deleted, None
             return
-        from topicserve_core.jobs.queue import JobQueue  # DBOS is slow to import.
+        from topicserve_core.jobs.queue import JobQueue  # SQLAlchemy is slow to import.
 
         with closing(JobQueue(store, jobs_url)) as jobs:
             with suppress(Unavailable):  # On a full disk, SQLite opens only once there is room.
@@ -117,14 +118,14 @@ def _delete_versions(
     _delete_partial_files(store, deleted)
     deleted.stale_versions = sorted(_stale(store, name))
     if any(manifest.curation.tombstones for manifest in staying):
-        deleted.interrupted_training = disk.delete_if_unlocked(objects.unfinished / name)
+        deleted.interrupted_training = delete_if_unlocked(objects.unfinished / name)
         deleted.job_count = jobs.redact(name) if jobs else 0
 
 
 def _delete_model(store: Store, deleted: Deleted, jobs: "JobQueue | None") -> None:
     """Its manifests and aliases may be damaged, or an earlier attempt may have been cut short."""
     name, objects = deleted.model, store.objects
-    if disk.is_locked(unfinished := objects.unfinished / name):
+    if is_locked(unfinished := objects.unfinished / name):
         raise NotReady(f"{name} is being trained. Stop the training first.", field="model")
     if jobs:
         deleted.cancelled_jobs = jobs.cancel_all(name)
@@ -144,7 +145,7 @@ def _delete_model(store: Store, deleted: Deleted, jobs: "JobQueue | None") -> No
     _delete_partial_files(store, deleted)
     for prefix in (f"models/{name}", f"training/{name}"):
         objects.delete_folder(prefix)
-    deleted.interrupted_training = disk.delete_if_unlocked(unfinished)
+    deleted.interrupted_training = delete_if_unlocked(unfinished)
     if deleted == Deleted(name):
         store.existing_aliases(name)  # Raises NotFound.
 

@@ -15,8 +15,9 @@ import numpy as np
 import torch
 
 from topicserve_core.errors import InvalidInput, NotReady
+from topicserve_core.io.lock import lock_folder
 from topicserve_core.manifest import Topic
-from topicserve_core.store.disk import lock_folder, make_folder
+from topicserve_core.store.disk import make_folder
 from topicserve_core.store.segments import StoredDocument
 from topicserve_core.store.store import Store
 from topicserve_trainer.config.settings import TrainSettings
