@@ -62,7 +62,7 @@ def worker(
     """
     if stop_with_stdin:
         threading.Thread(target=_stop_at_end_of_input, daemon=True).start()
-    # Imported late, so that --help need not wait for DBOS.
+    # Imported late, so that --help need not wait for SQLAlchemy.
     from topicserve_trainer.worker import run_worker
 
     start_logging(LogSettings(log_format, log_level))

@@ -1,6 +1,5 @@
 """The job database: SQLite inside a folder store, or PostgreSQL."""
 
-import logging
 import sqlite3
 import threading
 import time
@@ -9,19 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
-from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
-from dbos import error as dbos_errors
 
 from topicserve_core.errors import InvalidInput, NotReady, Unavailable
 from topicserve_core.store import disk
 from topicserve_core.store.objects import Objects
-
-APPLICATION = "topicserve"
-# Pinned, since DBOS runs only the jobs of its own version and an upgrade would strand the rest.
-APPLICATION_VERSION = "1"
-QUEUE = "fine_tune"
-WORKFLOW = "fine_tune"
-DBOS_LOG_LEVEL = "ERROR"
 
 _MIN_SQLITE = (3, 35)  # For RETURNING.
 _SQLITE_LOCK_SECONDS = 30
@@ -72,7 +62,6 @@ class Database:
     def __init__(self, objects: Objects, jobs_url: str | None) -> None:
         """Raises NotReady if this store can have no jobs without a `jobs_url`."""
         url = _parse(jobs_url) if jobs_url else _inside(objects)
-        self.url = url.render_as_string(hide_password=False)
         # None for PostgreSQL.
         self.file = Path(str(url.database)) if url.drivername == "sqlite" else None
         if self.file and sqlite3.sqlite_version_info < _MIN_SQLITE:
@@ -87,28 +76,19 @@ class Database:
             pool_pre_ping=not self.file,
             connect_args={"timeout": _SQLITE_LOCK_SECONDS} if self.file else {},
         )
-        # It would log each migration, and warn at every poll while the database is down.
-        logging.getLogger("dbos").setLevel(DBOS_LOG_LEVEL)
-        self.dbos = DBOSClient(
-            system_database_engine=self.engine,
-            serializer=DBOSPortableJSONSerializer(),  # The default is pickle.
-            application_name=APPLICATION,
-            retry_connection_errors=False,
-            lazy=True,
-        )
         self._preparing = threading.Lock()
         self._prepared = False
 
     @contextmanager
     def translate_errors(self) -> Iterator[None]:
-        """For any use of `engine` or `dbos`."""
+        """For any use of `engine`."""
         try:
             with self._preparing:
                 if not self._prepared:
                     self._prepare()
                     self._prepared = True
             yield
-        except (sa.exc.SQLAlchemyError, dbos_errors.DBOSException, OSError) as error:
+        except (sa.exc.SQLAlchemyError, OSError) as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
             raise Unavailable(f"The job database failed: {cause}") from error
 
@@ -140,12 +120,23 @@ class Database:
             self.file.parent.mkdir(0o700, exist_ok=True)
             with suppress(FileExistsError):  # SQLite gives its other files the same mode.
                 self.file.touch(0o600, exist_ok=False)
-        DBOS.migrate(self.url)
         try:
             self._create_tables()
-        except sa.exc.DBAPIError:  # Another process was doing the same.
+        except sa.exc.DBAPIError:  # No such database, or another process is creating the tables.
+            if not self.file:
+                self._create_database()
             time.sleep(0.5)
             self._create_tables()
+
+    def _create_database(self) -> None:
+        """If it exists, or this user may not create it, the next connection says what is wrong."""
+        url = self.engine.url
+        server = sa.create_engine(
+            url.set(database="postgres"), isolation_level="AUTOCOMMIT", poolclass=sa.NullPool
+        )
+        name = server.dialect.identifier_preparer.quote_identifier(str(url.database))
+        with suppress(sa.exc.DBAPIError), server.connect() as connection:
+            connection.exec_driver_sql(f"CREATE DATABASE {name}")
 
     def _create_tables(self) -> None:
         with self.engine.begin() as connection:

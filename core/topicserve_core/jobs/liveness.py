@@ -1,25 +1,24 @@
 """Which workers are alive.
 
-A worker holds a lock for as long as it lives: on a file beside a SQLite database, or in
-PostgreSQL. Its heartbeat is only for monitoring, since that would be late twice over: it takes a
-timeout to notice a death, and a worker at the lowest priority can miss beats on a busy machine.
+A worker holds a lock for as long as it lives: on a folder beside a SQLite database, or an advisory
+lock in PostgreSQL. Its heartbeat is only for monitoring: it would take a timeout to show a death,
+and a worker at the lowest priority can miss beats on a busy machine.
 """
 
-import fcntl
-import os
 import secrets
 import time
 from pathlib import Path
 
 import sqlalchemy as sa
 
+from topicserve_core.io.lock import delete_if_unlocked, keep_folder
 from topicserve_core.jobs.database import HEARTBEATS, Database
 
 # The first half of each advisory lock's key. The second is the worker's id.
-_LOCK_CLASS = 0x746F7063
-_HOLDERS = sa.text(
+LOCK_CLASS = 0x746F7063
+_LOCK_OWNERS = sa.text(
     "SELECT objid FROM pg_locks JOIN pg_database ON pg_database.oid = pg_locks.database "
-    f"WHERE locktype = 'advisory' AND classid = {_LOCK_CLASS} AND objsubid = 2 AND granted "
+    f"WHERE locktype = 'advisory' AND classid = {LOCK_CLASS} AND objsubid = 2 AND granted "
     "AND datname = current_database()"
 )
 # PostgreSQL then frees the lock of a machine that vanishes in 25 seconds, and not two hours.
@@ -37,13 +36,14 @@ class Liveness:
         self._database = database
         self._connection: sa.Connection | None = None
 
-    def hold(self) -> None:
+    def acquire(self) -> None:
         """Take the lock, or take it again if it was lost. Call this now and then."""
         with self._database.translate_errors():
-            if self._database.file:
-                self._hold_file(_folder(self._database.file) / self.id)
-            else:
-                self._hold_advisory_lock()
+            if not self._database.file:
+                self._acquire_advisory_lock()
+            elif not (path := _folder(self._database.file) / self.id).exists():
+                path.parent.mkdir(0o700, exist_ok=True)
+                keep_folder(path)
 
     def beat(self) -> None:
         now = time.time()
@@ -52,21 +52,13 @@ class Liveness:
             connection.execute(HEARTBEATS.delete().where(stale))
             connection.execute(HEARTBEATS.insert().values(worker=self.id, time=now))
 
-    def _hold_file(self, path: Path) -> None:
-        if not path.exists():
-            path.parent.mkdir(0o700, exist_ok=True)
-            # Locked before it has its name, or it could be cleared away as a dead worker's.
-            unnamed = path.with_suffix(".new")
-            fcntl.flock(os.open(unnamed, os.O_CREAT | os.O_WRONLY, 0o600), fcntl.LOCK_EX)
-            unnamed.rename(path)
-
-    def _hold_advisory_lock(self) -> None:
+    def _acquire_advisory_lock(self) -> None:
         connection, self._connection = self._connection, None
         if connection is None:
             connection = self._database.engine.connect()
             connection.execution_options(isolation_level="AUTOCOMMIT")
             connection.exec_driver_sql(_KEEPALIVE)
-            connection.exec_driver_sql(f"SELECT pg_advisory_lock({_LOCK_CLASS}, {self.id})")
+            connection.exec_driver_sql(f"SELECT pg_advisory_lock({LOCK_CLASS}, {self.id})")
         else:
             connection.exec_driver_sql("SELECT 1")
         self._connection = connection
@@ -75,23 +67,10 @@ class Liveness:
 def living_workers(database: Database) -> set[str]:
     with database.transaction() as connection:
         if not database.file:
-            return set(map(str, connection.scalars(_HOLDERS)))
+            return set(map(str, connection.scalars(_LOCK_OWNERS)))
         paths = _folder(database.file).glob("[0-9]*")
-        return {path.name for path in paths if not path.suffix and _is_held(path)}
+        return {path.name for path in paths if not delete_if_unlocked(path) and path.exists()}
 
 
 def _folder(database_file: Path) -> Path:
     return Path(f"{database_file}-workers")
-
-
-def _is_held(path: Path) -> bool:
-    """The file is deleted if not."""
-    try:
-        with path.open() as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        path.unlink()
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
-    return False

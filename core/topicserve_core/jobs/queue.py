@@ -1,4 +1,4 @@
-"""Queueing, finding and cancelling jobs."""
+"""Queueing, claiming, finding and cancelling jobs."""
 
 import json
 import logging
@@ -10,20 +10,12 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
-from dbos import EnqueueOptions, WorkflowSerializationFormat
 
 from topicserve_core.corpus import Document
 from topicserve_core.edits.schema import Edits, FineTuneResult
 from topicserve_core.errors import Conflict, InvalidInput, NotFound, NotReady, Unavailable, quoted
-from topicserve_core.jobs.database import (
-    APPLICATION_VERSION,
-    HEARTBEATS,
-    JOBS,
-    QUEUE,
-    WORKFLOW,
-    Database,
-)
-from topicserve_core.jobs.liveness import living_workers
+from topicserve_core.jobs.database import HEARTBEATS, JOBS, Database
+from topicserve_core.jobs.liveness import LOCK_CLASS, living_workers
 from topicserve_core.jobs.records import UNFINISHED, Job, JobRequest, QueueHealth, State
 from topicserve_core.store.locks import store_lock
 from topicserve_core.store.migrate import upgrade_job_request
@@ -41,6 +33,19 @@ _DOCUMENTS = "jobs/documents"
 _ABANDONED_AFTER = timedelta(hours=1)
 _REDACTED_ERROR = "Its message was erased, since documents or authors were removed."
 _IS_UNFINISHED = JOBS.c.state.in_(UNFINISHED)
+# A worker is on it. A cancelled job counts until its worker has noticed and stopped.
+_IS_CLAIMED = JOBS.c.state.in_((State.RUNNING, State.CANCELLED)) & JOBS.c.worker.is_not(None)
+_BUSY_MODELS = sa.select(JOBS.c.model).where(_IS_CLAIMED).correlate(None)
+_NEXT_JOB = (
+    sa.select(sa.func.min(JOBS.c.number))
+    .where(_IS_UNFINISHED, JOBS.c.model.not_in(_BUSY_MODELS))
+    .correlate(None)
+)
+# Workers claim one at a time, as SQLite makes them. The timeout frees the lock of one that hangs.
+_POSTGRES_CLAIM_LOCK = (
+    "SET LOCAL idle_in_transaction_session_timeout = '30s'; "
+    f"SELECT pg_advisory_xact_lock({LOCK_CLASS})"
+)
 _BY_ID = JOBS.select().where(JOBS.c.id == sa.bindparam("id"))
 
 
@@ -59,7 +64,7 @@ class JobQueue:
     def __init__(self, store: Store, jobs_url: str | None = None) -> None:
         self.store = store
         self.database = Database(store.objects, jobs_url)
-        # Apart, since a prune that is not told of this database must not take them for abandoned.
+        # A separate prefix, or a prune without this --jobs-url would delete them as garbage.
         self._documents = f"{_DOCUMENTS}/external" if jobs_url else _DOCUMENTS
 
     def close(self) -> None:
@@ -76,22 +81,46 @@ class JobQueue:
             if target != "live":
                 self._pin_base(job_id, request)
             key = self._write_documents(documents) if documents else None
-            row = {
-                "id": job_id,
-                "model": name,
-                "digest": digest,
-                "request": request.model_dump_json(exclude_defaults=True),
-                "documents": key,
-            }
-            with (
-                self.database.translate_errors(),
-                suppress(sa.exc.IntegrityError),
-            ):  # The id is taken.
-                self._enqueue(row)
+            insert = JOBS.insert().values(
+                id=job_id,
+                model=name,
+                digest=digest,
+                request=request.model_dump_json(exclude_defaults=True),
+                documents=key,
+                state=State.QUEUED,
+            )
+            with self.database.transaction() as connection, suppress(sa.exc.IntegrityError):
+                connection.execute(insert)  # It fails if the id is taken.
         job = self.get(job_id)
         if job.documents != key:
             self._delete(key)
         return _same_request(job, digest)
+
+    def claim(self, worker: str) -> Job | None:
+        """Give an idle worker the oldest unfinished job whose model no other worker is on.
+
+        So a dead worker's job starts again ahead of its model's later ones.
+        """
+        # Read before the living are, so that a worker that starts meanwhile is not taken for dead.
+        claimants = {job.worker for job in self._run(JOBS.select().where(_IS_CLAIMED))}
+        if claimants and (gone := claimants - (living_workers(self.database) - {worker})):
+            release = JOBS.update().where(_IS_CLAIMED, JOBS.c.worker.in_(gone))
+            self._run(release.values(worker=None, updated=JOBS.c.updated).returning(JOBS))
+        with self.database.transaction() as connection:
+            if connection.scalar(_NEXT_JOB) is None:  # An idle poll takes no write lock.
+                return None
+            if not self.database.file:
+                connection.exec_driver_sql(_POSTGRES_CLAIM_LOCK)
+            start = JOBS.update().values(
+                state=State.RUNNING,
+                stage="Starting",
+                progress=0.0,
+                worker=worker,
+                attempts=JOBS.c.attempts + 1,
+            )
+            start = start.where(JOBS.c.number == _NEXT_JOB.scalar_subquery(), _IS_UNFINISHED)
+            row = connection.execute(start.returning(JOBS)).mappings().first()
+        return _job(**row) if row else None
 
     def pin_base(self, job_id: str, request: JobRequest) -> None:
         """Keep the version that the job builds on from being pruned until it ends."""
@@ -140,16 +169,12 @@ class JobQueue:
         )
 
     def cancel(self, job_id: str) -> Job:
-        """Cancel a job, unless it has ended or begun to publish.
-
-        DBOS is not told. The worker stops at its next report, and the model's next job must
-        not start before then.
-        """
+        """Cancel a job unless it has ended or is publishing. The worker stops when it notices."""
         stoppable = _IS_UNFINISHED & ~JOBS.c.publishing
         return self.change(job_id, stoppable, state=State.CANCELLED, stage="") or self.get(job_id)
 
     def cancel_all(self, model: str) -> list[str]:
-        """Cancel a model's jobs, and return their ids. The caller has the store's lock alone."""
+        """Cancel a model's jobs, and return their ids. Needs the exclusive store lock."""
         jobs, living = self.unfinished(model), living_workers(self.database)
         stoppable = _IS_UNFINISHED & ~(JOBS.c.publishing & JOBS.c.worker.in_(living))
         for job in jobs:
@@ -221,7 +246,7 @@ class JobQueue:
     def delete_unneeded_files(self, model: str) -> int:
         """Delete and count the documents that no job needs, and the pins of a model's ended jobs.
 
-        The caller has the store's lock alone, so no job is being queued.
+        The caller holds the exclusive store lock, so no job is being queued.
         """
         objects = self.store.objects
         with self.database.transaction() as connection:
@@ -251,22 +276,6 @@ class JobQueue:
                     "edits in one request.",
                     field="model",
                 )
-
-    def _enqueue(self, row: dict[str, Any]) -> None:
-        """In one transaction, so that no job is listed that DBOS will not run."""
-        with self.database.engine.begin() as connection:
-            insert = JOBS.insert().values(**row, state=State.QUEUED).returning(JOBS.c.number)
-            number = connection.execute(insert).scalar_one()
-            options = EnqueueOptions(
-                workflow_name=WORKFLOW,
-                workflow_id=f"job-{number}",
-                queue_name=QUEUE,
-                queue_partition_key=row["model"],
-                priority=number,  # An old SQLite times jobs to the second, too coarse to order.
-                app_version=APPLICATION_VERSION,
-                serialization_type=WorkflowSerializationFormat.PORTABLE,
-            )
-            self.database.dbos.enqueue_in_transaction(connection, options, row["id"])
 
     def _run(self, statement: sa.Executable, parameters: dict[str, str] | None = None) -> list[Job]:
         with self.database.transaction() as connection:

@@ -41,7 +41,7 @@ class Job(Record):
     progress: float
     result: FineTuneResult | None
     error: str
-    # The worker that took it last, and how many workers took it and did not hand it back.
+    # The worker that claimed it, and how many claimed it and did not hand it back.
     worker: str | None
     attempts: int
     # It has begun to write a version to the store, so it cannot be cancelled.

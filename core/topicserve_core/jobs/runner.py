@@ -6,24 +6,16 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, Protocol, TypeVar
-
-from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 
 from topicserve_core.corpus import Document
 from topicserve_core.edits.schema import FineTuneResult
 from topicserve_core.errors import NotReady, TopicserveError, Unavailable
-from topicserve_core.jobs.database import (
-    APPLICATION,
-    APPLICATION_VERSION,
-    DBOS_LOG_LEVEL,
-    JOBS,
-    QUEUE,
-    WORKFLOW,
-)
-from topicserve_core.jobs.liveness import Liveness, living_workers
+from topicserve_core.jobs.database import JOBS
+from topicserve_core.jobs.liveness import Liveness
 from topicserve_core.jobs.queue import JobQueue
-from topicserve_core.jobs.records import UNFINISHED, Job, JobRequest, State
+from topicserve_core.jobs.records import Job, JobRequest, State
 
 _log = logging.getLogger(__name__)
 
@@ -43,8 +35,8 @@ _T = TypeVar("_T")
 class Work(Protocol):
     """Does a job. It may be called again for the same job, and must then not publish again.
 
-    It calls `commit` before it publishes. That raises if the job was cancelled, and if not, the job
-    no longer can be.
+    It calls `commit` before it publishes. That raises if the job was cancelled, and otherwise
+    makes the job uncancellable.
     """
 
     def __call__(
@@ -62,27 +54,25 @@ class _Interrupted(Exception):
 
 
 class Runner:
-    """A process has at most one, since DBOS is global. It counts as alive once it is made."""
+    """One worker. It counts as alive once it is made."""
 
     def __init__(self, queue: JobQueue) -> None:
         self._queue = queue
         self._liveness = Liveness(queue.database)
         self._mine = (JOBS.c.worker == self._liveness.id) & (JOBS.c.state == State.RUNNING)
         self._stopping = threading.Event()
-        self._busy = threading.Lock()
-        retry_forever(self._liveness.hold)
+        retry_forever(self._liveness.acquire)
 
     def run(self, work: Work, stopping: Callable[[], bool]) -> None:
-        """Run jobs until `stopping`. The process must then exit, leaving DBOS's threads behind."""
-        self._launch(work)
+        """Run jobs until `stopping`. The process must then exit, in case a job is slow to stop."""
+        jobs = ThreadPoolExecutor(1, "jobs").submit(self._run_jobs, work)
         _log.info("Worker %s is ready for jobs", self._liveness.id)
         next_upkeep = next_beat = next_tidy = 0.0
         while not stopping():
             if (now := time.monotonic()) >= next_upkeep:
                 next_upkeep = now + _UPKEEP_SECONDS
                 try:
-                    self._liveness.hold()
-                    self._recover_orphans()
+                    self._liveness.acquire()
                     if now >= next_beat:
                         next_beat = now + _HEARTBEAT_SECONDS
                         self._liveness.beat()
@@ -90,65 +80,20 @@ class Runner:
                         next_tidy = now + _TIDY_SECONDS
                         self._queue.delete_abandoned_files()
                 except Unavailable as error:
-                    _warn_now_and_then(error)
-            time.sleep(_POLL_SECONDS)
+                    _warn_throttled(error)
+            if wait([jobs], _POLL_SECONDS).done:
+                jobs.result()  # It crashed, and so must the process, for its job to be recovered.
         self._stopping.set()
-        self._busy.acquire(timeout=_HAND_BACK_SECONDS)
+        wait([jobs], _HAND_BACK_SECONDS)
 
-    def _launch(self, work: Work) -> None:
-        # Attempts are counted in the jobs table, where giving up can be explained.
-        @DBOS.workflow(name=WORKFLOW, max_recovery_attempts=None)
-        def workflow(job_id: str) -> None:
-            with self._busy:
-                self._take(job_id, work)
-            if self._stopping.is_set():
-                threading.Event().wait()  # To return would tell DBOS that the job is over.
+    def _run_jobs(self, work: Work) -> None:
+        while not self._stopping.is_set():
+            if job := retry_forever(lambda: self._queue.claim(self._liveness.id)):
+                self._run_job(job, work)
+            else:
+                self._stopping.wait(_POLL_SECONDS)
 
-        database = self._queue.database
-        config = DBOSConfig(
-            name=APPLICATION,
-            system_database_url=database.url,
-            application_version=APPLICATION_VERSION,
-            executor_id=self._liveness.id,
-            serializer=DBOSPortableJSONSerializer(),
-            run_migrations=False,
-            log_level=DBOS_LOG_LEVEL,
-        )
-        with database.translate_errors():
-            database.dbos.register_queue(
-                QUEUE,
-                worker_concurrency=1,
-                partition_concurrency=1,
-                polling_interval_sec=_POLL_SECONDS,
-            )
-            DBOS(config=config)
-            DBOS.launch()
-
-    def _recover_orphans(self) -> None:
-        """Queue the jobs of dead workers again, ahead of their models' later jobs."""
-        database = self._queue.database
-        with database.translate_errors():
-            taken = database.dbos.list_workflows(
-                status="PENDING", load_input=False, load_output=False
-            )
-            others = {job.executor_id for job in taken if job.executor_id} - {self._liveness.id}
-            if others and (dead := others - living_workers(database)):
-                DBOS.recover_workflows(sorted(dead))
-
-    def _take(self, job_id: str, work: Work) -> None:
-        job = retry_forever(
-            lambda: self._queue.change(
-                job_id,
-                JOBS.c.state.in_(UNFINISHED),
-                state=State.RUNNING,
-                stage="Starting",
-                progress=0.0,
-                worker=self._liveness.id,
-                attempts=JOBS.c.attempts + 1,
-            )
-        )
-        if job is None:  # It was cancelled, or its last worker died just as it ended.
-            return
+    def _run_job(self, job: Job, work: Work) -> None:
         _log.info("Job %s on %s started", job.id, job.model)
         try:
             result = self._attempt(job, work)
@@ -165,7 +110,7 @@ class Runner:
             )
 
     def _attempt(self, job: Job, work: Work) -> FineTuneResult:
-        # One that was publishing may be live, and needs only to say so. It gets a further try.
+        # A job that died while publishing may be live already, so it gets one more attempt.
         if job.attempts > _MAX_ATTEMPTS + job.publishing:
             raise NotReady(
                 f"The job's worker died {job.attempts - 1} times while running it, so it was given "
@@ -228,11 +173,11 @@ def retry_forever(call: Callable[[], _T]) -> _T:
         try:
             return call()
         except Unavailable as error:
-            _warn_now_and_then(error)
+            _warn_throttled(error)
             time.sleep(_UPKEEP_SECONDS)
 
 
-def _warn_now_and_then(error: Unavailable) -> None:
+def _warn_throttled(error: Unavailable) -> None:
     _warn_once(str(error), minute=time.monotonic() // 60)
 
 

@@ -13,6 +13,7 @@ from tests.support import republish, wait_until
 from topicserve_core.corpus import Document
 from topicserve_core.edits.schema import Edits
 from topicserve_core.errors import Conflict, InvalidInput, NotFound, NotReady, Unavailable
+from topicserve_core.jobs.liveness import Liveness
 from topicserve_core.jobs.queue import JobQueue
 from topicserve_core.jobs.records import JobRequest, State
 from topicserve_core.store.prune import prune
@@ -141,6 +142,31 @@ def test_workers_share_models_out_and_take_over_from_the_dead(site):
     wait_until(lambda: len(site.starts()) == 3)
     assert site.end("a hold").state is site.end("b").state is State.SUCCEEDED
     assert site.starts()[2:] == [("a hold", second), ("b", second)]
+
+
+def test_a_model_waits_until_the_worker_of_its_cancelled_job_has_stopped(site):
+    site.start_worker()
+    site.start_worker()
+    site.submit("a hold silently")
+    site.reach("a hold silently")
+    site.queue.cancel("a hold silently")
+    site.submit("b")
+    site.submit("c", model="other")
+    assert site.end("c").state is State.SUCCEEDED
+    assert site.queue.get("b").state is State.QUEUED
+    site.end("a hold silently")
+    assert site.end("b").state is State.SUCCEEDED
+
+
+def test_racing_workers_claim_one_job_of_each_model(site):
+    for number in range(6):
+        site.submit(str(number), model=f"model{number % 2}")
+    workers = [Liveness(site.queue.database) for _ in range(6)]
+    for worker in workers:
+        worker.acquire()
+    with ThreadPoolExecutor(6) as pool:
+        jobs = pool.map(site.queue.claim, [worker.id for worker in workers])
+    assert sorted((job.id, job.attempts) for job in jobs if job) == [("0", 1), ("1", 1)]
 
 
 def test_a_worker_that_is_stopped_hands_its_job_back(site):

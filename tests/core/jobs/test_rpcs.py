@@ -29,7 +29,6 @@ def test_a_document_is_learnt_and_served_as_soon_as_the_job_says_so(client, serv
     assert [s.progress for s in seen] == sorted(s.progress for s in seen)
     assert not any(status.no_worker for status in seen)
     assert "zymurgy" not in server.log()
-    assert "DBOS" not in server.log()
 
     queue = JobQueue(Store(server.store))
     record = queue.get(job.id)
