@@ -41,7 +41,7 @@ class Copy(Folder):
         weakref.finalize(self.path, _release, _claim(place), home)
 
     @contextmanager
-    def downloading(self) -> Iterator[Path]:
+    def filling(self) -> Iterator[Path]:
         """Yields a temporary path to download to. Other processes wait, then find the files."""
         self.path.mkdir(exist_ok=True)
         with file_lock(self.path.with_name("turn")):

@@ -184,7 +184,7 @@ class Objects:
             return Folder(self.root / files.folder)
         try:
             copy = Copy(files, self.root and self.root / files.folder)
-            with copy.downloading() as partial:
+            with copy.filling() as partial:
                 for name, checksum in files.checksums.items():
                     path, source = copy.path / name, files.source(name)
                     if path.exists() and _checksum(path) == checksum:
