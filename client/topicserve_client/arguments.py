@@ -77,10 +77,10 @@ def document(value: object, field: str) -> dict[str, Any]:
     }
 
 
-def count(value: object, field: str, *, least: int = 1) -> int:
+def count(value: object, field: str, *, minimum: int = 1) -> int:
     """A count, or 0 for None. The wire reads 0 as the default, so it can't be asked for."""
     if value is None:
         return 0
-    if not isinstance(value, Integral) or int(value) < least:
-        raise invalid(field, f"must be a whole number, {least} or more, not {value!r}.")
+    if not isinstance(value, Integral) or int(value) < minimum:
+        raise invalid(field, f"must be a whole number, {minimum} or more, not {value!r}.")
     return min(int(value), _MAX_INT32)

@@ -1,17 +1,16 @@
 """The asyncio client. Each method's parameters and docstring are in `methods`."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterable
-from contextlib import aclosing
 from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar, Unpack, overload
 
 from topicserve_client.arguments import Name
 from topicserve_client.jobs import AsyncJob
-from topicserve_client.methods import authors, documented_as, inference, models, tuning
+from topicserve_client.methods import authors, bind, documented_as, inference, models, tuning
 from topicserve_client.methods.authors import InterestsOptions
 from topicserve_client.plans import Call, Chunks, Pages
 from topicserve_client.results import AuthorProfile, JobStatus
-from topicserve_client.transport.async_connection import AsyncConnection
 from topicserve_client.transport.channel import DEFAULT_TARGET, DEFAULT_TIMEOUT, Endpoint, Security
+from topicserve_client.transport.connection import AsyncConnection
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,15 +25,8 @@ def _awaited(plan: Callable[P, Any], run: Callable[[AsyncConnection, Any], Any])
     return documented_as(plan, method)
 
 
-def _iterated(plan: Callable[P, Any], run: Callable[[AsyncConnection, Any], Any]) -> Method[P, Any]:
-    def method(self: "AsyncTopicClient", /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        return run(self._connection, plan(*args, **kwargs))
-
-    return documented_as(plan, method)
-
-
 async def _gather(connection: AsyncConnection, plan: Chunks[T]) -> list[T]:
-    return [item async for chunk in connection.chunks(plan) for item in chunk]
+    return [item async for item in connection.chunks(plan)]
 
 
 def _call(plan: Callable[P, Call[T]]) -> Method[P, Awaited[T]]:
@@ -42,7 +34,7 @@ def _call(plan: Callable[P, Call[T]]) -> Method[P, Awaited[T]]:
 
 
 def _pages(plan: Callable[P, Pages[T]]) -> Method[P, AsyncIterator[T]]:
-    return _iterated(plan, AsyncConnection.pages)
+    return bind(plan, AsyncConnection.pages)
 
 
 def _list(plan: Callable[P, Chunks[T]]) -> Method[P, Awaited[list[T]]]:
@@ -50,13 +42,7 @@ def _list(plan: Callable[P, Chunks[T]]) -> Method[P, Awaited[list[T]]]:
 
 
 def _stream(plan: Callable[P, Chunks[T]]) -> Method[P, AsyncGenerator[T, None]]:
-    async def run(connection: AsyncConnection, chunks: Chunks[T]) -> AsyncGenerator[T, None]:
-        async with aclosing(connection.chunks(chunks)) as answered:
-            async for chunk in answered:
-                for item in chunk:
-                    yield item
-
-    return _iterated(plan, run)
+    return bind(plan, AsyncConnection.chunks)
 
 
 def _job(plan: Callable[P, Call[JobStatus]]) -> Method[P, Awaited[AsyncJob]]:
@@ -70,7 +56,7 @@ def _jobs(plan: Callable[P, Pages[JobStatus]]) -> Method[P, AsyncIterator[AsyncJ
     def run(connection: AsyncConnection, pages: Pages[JobStatus]) -> AsyncIterator[AsyncJob]:
         return (AsyncJob(connection, status) async for status in connection.pages(pages))
 
-    return _iterated(plan, run)
+    return bind(plan, run)
 
 
 class AsyncTopicClient:

@@ -5,7 +5,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar, Unpack
 
 from topicserve_client.arguments import Name
 from topicserve_client.jobs import Job
-from topicserve_client.methods import authors, documented_as, inference, models, tuning
+from topicserve_client.methods import authors, bind, documented_as, inference, models, tuning
 from topicserve_client.methods.authors import InterestsOptions
 from topicserve_client.plans import Call, Chunks, Pages
 from topicserve_client.results import AuthorProfile, JobStatus
@@ -17,38 +17,31 @@ T = TypeVar("T")
 Method: TypeAlias = Callable[Concatenate["TopicClient", P], T]
 
 
-def _method(plan: Callable[P, Any], run: Callable[[Connection, Any], Any]) -> Method[P, Any]:
-    def method(self: "TopicClient", /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        return run(self._connection, plan(*args, **kwargs))
-
-    return documented_as(plan, method)
-
-
 def _call(plan: Callable[P, Call[T]]) -> Method[P, T]:
-    return _method(plan, Connection.run)
+    return bind(plan, Connection.run)
 
 
 def _pages(plan: Callable[P, Pages[T]]) -> Method[P, Iterator[T]]:
-    return _method(plan, Connection.pages)
+    return bind(plan, Connection.pages)
 
 
 def _list(plan: Callable[P, Chunks[T]]) -> Method[P, list[T]]:
-    return _method(plan, lambda connection, chunks: list(connection.chunks(chunks)))
+    return bind(plan, lambda connection, chunks: list(connection.chunks(chunks)))
 
 
 def _stream(plan: Callable[P, Chunks[T]]) -> Method[P, Generator[T, None, None]]:
-    return _method(plan, Connection.chunks)
+    return bind(plan, Connection.chunks)
 
 
 def _job(plan: Callable[P, Call[JobStatus]]) -> Method[P, Job]:
-    return _method(plan, lambda connection, call: Job(connection, connection.run(call)))
+    return bind(plan, lambda connection, call: Job(connection, connection.run(call)))
 
 
 def _jobs(plan: Callable[P, Pages[JobStatus]]) -> Method[P, Iterator[Job]]:
     def run(connection: Connection, pages: Pages[JobStatus]) -> Iterator[Job]:
         return (Job(connection, status) for status in connection.pages(pages))
 
-    return _method(plan, run)
+    return bind(plan, run)
 
 
 class TopicClient:

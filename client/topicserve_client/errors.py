@@ -87,19 +87,9 @@ class JobCancelledError(TopicError):
     status = grpc.StatusCode.CANCELLED
 
 
-_BY_STATUS = {
-    kind.status: kind
-    for kind in (
-        InvalidArgumentError,
-        NotFoundError,
-        AlreadyExistsError,
-        FailedPreconditionError,
-        UnauthenticatedError,
-        PermissionDeniedError,
-        UnavailableError,
-        DeadlineExceededError,
-    )
-}
+# A job's errors are raised by its handle, never by a status from the server.
+_RPC_ERRORS = set(TopicError.__subclasses__()) - {JobFailedError, JobCancelledError}
+_BY_STATUS = {kind.status: kind for kind in _RPC_ERRORS}
 
 
 def invalid(field: str, problem: str) -> InvalidArgumentError:

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import fields
+from typing import Any, Generic, TypeVar
 
 import grpc
 
@@ -13,12 +13,12 @@ from topicserve.v1 import jobs_pb2
 from topicserve_client import errors, replies
 from topicserve_client.methods import tuning
 from topicserve_client.results import JobResult, JobState, JobStatus
-from topicserve_client.transport.async_connection import AsyncConnection
-from topicserve_client.transport.connection import Connection
+from topicserve_client.transport.connection import AsyncConnection, Connection
 
 _log = logging.getLogger("topicserve_client")
+C = TypeVar("C", Connection, AsyncConnection)
 
-# A watch is reopened this often, in case its connection has died without a word.
+# A watch is reopened this often, in case its connection has been dropped silently.
 _WATCH_SECONDS = 300.0
 _REOPEN_PAUSE_SECONDS = 0.1
 # How a watch ends when its server stops, or its time is up.
@@ -29,12 +29,15 @@ _INTERRUPTIONS = {
 }
 
 
-class _Handle(JobStatus):
+class _Handle(JobStatus, Generic[C]):
     """A job as it was last seen."""
 
-    def _see(self, status: JobStatus) -> JobStatus:
-        for field in fields(status):
-            setattr(self, field.name, getattr(status, field.name))
+    def __init__(self, connection: C, status: JobStatus) -> None:
+        self._connection: C = connection
+        self._update(status)
+
+    def _update(self, status: JobStatus) -> JobStatus:
+        vars(self).update(vars(status))
         return status
 
     def _outcome(self) -> JobResult:
@@ -48,7 +51,7 @@ class _Handle(JobStatus):
 class _Watch:
     """One caller's watch, across however many streams it takes."""
 
-    def __init__(self, job: _Handle, timeout: float | None) -> None:
+    def __init__(self, job: _Handle[Any], timeout: float | None) -> None:
         self.request = jobs_pb2.WatchJobRequest(id=job.id)
         self._job = job
         self._deadline = math.inf if timeout is None else time.monotonic() + timeout
@@ -58,9 +61,9 @@ class _Watch:
     def ended(self) -> bool:
         return self._last is not None and self._last.done
 
-    def news(self, status: JobStatus) -> list[JobStatus]:
+    def changes(self, status: JobStatus) -> list[JobStatus]:
         """The status, unless it repeats the last one."""
-        last, self._last = self._last, self._job._see(status)
+        last, self._last = self._last, self._job._update(status)
         if status.no_worker and not (last and last.no_worker):
             _log.warning("Job %s is waiting for a worker (`topicserve worker`).", status.id)
         return [] if status == last else [status]
@@ -81,25 +84,21 @@ class _Watch:
             f"Job {job.id} is still {job.state} ({stage}). It goes on: wait again, or cancel it."
         )
 
-    def interrupted(self, failure: grpc.RpcError) -> None:
+    def raise_unless_interrupted(self, failure: grpc.RpcError) -> None:
         if failure.code() not in _INTERRUPTIONS:
             raise errors.from_rpc(failure) from None
 
 
-class Job(_Handle):
+class Job(_Handle[Connection]):
     """A fine-tune. Its fields are those of `JobStatus`, and each method brings them up to date."""
-
-    def __init__(self, connection: Connection, status: JobStatus) -> None:
-        self._connection = connection
-        self._see(status)
 
     def refresh(self) -> JobStatus:
         """Get the job as it is now."""
-        return self._see(self._connection.run(tuning.get_job(self.id)))
+        return self._update(self._connection.run(tuning.get_job(self.id)))
 
     def cancel(self) -> JobStatus:
         """Cancel the job, unless it has ended."""
-        return self._see(self._connection.run(tuning.cancel_job(self.id)))
+        return self._update(self._connection.run(tuning.cancel_job(self.id)))
 
     def wait(self, timeout: float | None = None) -> JobResult:
         """Wait for the new version. Raises JobFailedError or JobCancelledError if there is none."""
@@ -112,15 +111,15 @@ class Job(_Handle):
         connection, watch = self._connection, _Watch(self, timeout)
         while True:
             poll = tuning.get_job(self.id, timeout=watch.poll_seconds(connection.timeout))
-            yield from watch.news(connection.run(poll))
+            yield from watch.changes(connection.run(poll))
             if watch.ended:
                 return
             stream = connection.watch(watch.request, watch.stream_seconds())
             try:
                 for reply in stream:
-                    yield from watch.news(replies.job(reply.job))
+                    yield from watch.changes(replies.job(reply.job))
             except grpc.RpcError as failure:
-                watch.interrupted(failure)
+                watch.raise_unless_interrupted(failure)
             finally:
                 stream.cancel()
             if watch.ended:
@@ -128,20 +127,16 @@ class Job(_Handle):
             time.sleep(_REOPEN_PAUSE_SECONDS)
 
 
-class AsyncJob(_Handle):
+class AsyncJob(_Handle[AsyncConnection]):
     """`Job`, for asyncio."""
-
-    def __init__(self, connection: AsyncConnection, status: JobStatus) -> None:
-        self._connection = connection
-        self._see(status)
 
     async def refresh(self) -> JobStatus:
         """Get the job as it is now."""
-        return self._see(await self._connection.run(tuning.get_job(self.id)))
+        return self._update(await self._connection.run(tuning.get_job(self.id)))
 
     async def cancel(self) -> JobStatus:
         """Cancel the job, unless it has ended."""
-        return self._see(await self._connection.run(tuning.cancel_job(self.id)))
+        return self._update(await self._connection.run(tuning.cancel_job(self.id)))
 
     async def wait(self, timeout: float | None = None) -> JobResult:
         """Wait for the new version. Raises JobFailedError or JobCancelledError if there is none."""
@@ -154,17 +149,17 @@ class AsyncJob(_Handle):
         connection, watch = self._connection, _Watch(self, timeout)
         while True:
             poll = tuning.get_job(self.id, timeout=watch.poll_seconds(connection.timeout))
-            for status in watch.news(await connection.run(poll)):
+            for status in watch.changes(await connection.run(poll)):
                 yield status
             if watch.ended:
                 return
             stream = connection.watch(watch.request, watch.stream_seconds())
             try:
                 async for reply in stream:
-                    for status in watch.news(replies.job(reply.job)):
+                    for status in watch.changes(replies.job(reply.job)):
                         yield status
             except grpc.RpcError as failure:
-                watch.interrupted(failure)
+                watch.raise_unless_interrupted(failure)
             finally:
                 stream.cancel()
             if watch.ended:

@@ -24,7 +24,7 @@ class Call(Generic[T]):
     convert: Callable[[Any], T]
     timeout: float | None
     amend: Callable[[TopicError], None] | None = None  # Adds what only the SDK knows to an error.
-    # Changes the request, and returns True, if sending it again can mend the error.
+    # Changes the request, and returns True, if sending it again can fix the error.
     recover: Callable[[Any, TopicError], bool] = lambda request, error: False
 
 
@@ -34,11 +34,11 @@ class Pages(Generic[T]):
     def __init__(
         self, method: str, request: Any, convert: Callable[[Any], list[T]], timeout: float | None
     ) -> None:
-        self.call: Call[list[T]] | None = Call(method, request, self._turn, timeout)
+        self.call: Call[list[T]] | None = Call(method, request, self._next_page, timeout)
         self._request = request
         self._convert = convert
 
-    def _turn(self, reply: Any) -> list[T]:
+    def _next_page(self, reply: Any) -> list[T]:
         self._request.page_token = reply.next_page_token
         if not reply.next_page_token:
             self.call = None
@@ -84,7 +84,7 @@ class Chunks(Generic[T]):
         except Exception as error:
             self._defer(error)
         if self._batch:
-            yield self._cut()
+            yield self._flush()
 
     async def async_calls(self) -> AsyncIterator[Call[list[T]]]:
         """The same, where the items may be an asynchronous iterable."""
@@ -99,7 +99,7 @@ class Chunks(Generic[T]):
         except Exception as error:
             self._defer(error)
         if self._batch:
-            yield self._cut()
+            yield self._flush()
 
     def finish(self) -> None:
         """Raise the error that ended the input early, if one did. Call it after the last reply."""
@@ -117,13 +117,13 @@ class Chunks(Generic[T]):
         if size > arguments.MAX_MESSAGE_BYTES - _CHUNK_BYTES:
             raise invalid(place, f"is too large to send ({size:,} bytes). Split it.")
         if self._batch and self._bytes + size > _CHUNK_BYTES:
-            yield self._cut()
+            yield self._flush()
         self._batch.append(item)
         self._bytes += size
         if len(self._batch) >= self.batch_size:
-            yield self._cut()
+            yield self._flush()
 
-    def _cut(self) -> Call[list[T]]:
+    def _flush(self) -> Call[list[T]]:
         request = self.build(model=self._pin or self.model, **{self.field: self._batch})
         amend = partial(_shift_indexes, self.field, self._sent)
         self._sent += len(self._batch)

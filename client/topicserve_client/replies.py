@@ -1,8 +1,11 @@
 """Turns the server's messages into results."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, MutableSequence
+from dataclasses import fields
 from datetime import UTC
-from typing import Any
+from typing import Any, TypeVar
+
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from topicserve.v1 import jobs_pb2, models_pb2, topics_pb2
 from topicserve_client.results import (
@@ -26,6 +29,8 @@ from topicserve_client.results import (
     TopicWeight,
     WordWeight,
 )
+
+T = TypeVar("T")
 
 _STATUSES = {
     topics_pb2.DocumentStatus.Value(f"DOCUMENT_STATUS_{s.name}"): s for s in DocumentStatus
@@ -98,25 +103,20 @@ def switched(reply: models_pb2.PromoteVersionResponse | models_pb2.RollbackModel
 
 
 def deletion(reply: models_pb2.DeleteModelResponse | models_pb2.PruneModelResponse) -> Deletion:
-    message = reply.deletion
-    return Deletion(
-        model=message.model,
-        versions=list(message.versions),
-        file_count=message.file_count,
-        job_count=message.job_count,
-        cancelled_jobs=list(message.cancelled_jobs),
-        interrupted_training=message.interrupted_training,
-        stale_versions=list(message.stale_versions),
-    )
+    return _copied(Deletion, reply.deletion)
 
 
 def versions(reply: models_pb2.ListVersionsResponse) -> list[ModelVersion]:
-    return [ModelVersion(**_version_fields(version)) for version in reply.versions]
+    return [
+        _copied(ModelVersion, v, parent_version=v.parent_version or None) for v in reply.versions
+    ]
 
 
 def description(reply: models_pb2.GetModelResponse) -> ModelDescription:
-    return ModelDescription(
-        **_version_fields(reply.version),
+    return _copied(
+        ModelDescription,
+        reply.version,
+        parent_version=reply.version.parent_version or None,
         live_version=reply.model.live_version,
         candidate_version=reply.model.candidate_version or None,
     )
@@ -143,50 +143,24 @@ def keywords(reply: models_pb2.SuggestKeywordsResponse) -> Ranked[WordWeight]:
 
 
 def job(message: jobs_pb2.Job) -> JobStatus:
-    return JobStatus(
-        id=message.id,
-        model=message.model,
-        state=_STATES.get(message.state, JobState.UNSPECIFIED),
-        stage=message.stage,
-        progress=message.progress,
-        no_worker=message.no_worker,
-        result=_job_result(message.model, message.result) if message.HasField("result") else None,
-        error=message.error,
-        create_time=message.create_time.ToDatetime(UTC),
-        update_time=message.update_time.ToDatetime(UTC),
-    )
+    state, result = _STATES.get(message.state, JobState.UNSPECIFIED), None
+    if message.HasField("result"):
+        result = _copied(JobResult, message.result, model=message.model)
+    return _copied(JobStatus, message, state=state, result=result)
 
 
-def _job_result(name: str, message: jobs_pb2.JobResult) -> JobResult:
-    return JobResult(
-        model=name,
-        version=message.version,
-        base_version=message.base_version,
-        live=message.live,
-        reason=message.reason,
-        before=dict(message.before),
-        after=dict(message.after),
-        moved_share=message.moved_share,
-        warnings=message.warnings[:],
-    )
+def _copied(kind: type[T], message: Any, **given: Any) -> T:
+    """A dataclass with the message's fields of the same names. Too slow for documents' results."""
+    names = (field.name for field in fields(kind) if field.name not in given)  # type: ignore[arg-type]
+    return kind(**given, **{name: _plain(getattr(message, name)) for name in names})
 
 
-def _version_fields(message: models_pb2.ModelVersion) -> dict[str, Any]:
-    return {
-        "model": message.model,
-        "version": message.version,
-        "parent_version": message.parent_version or None,
-        "create_time": message.create_time.ToDatetime(UTC),
-        "kind": message.kind,
-        "language": message.language,
-        "labels": message.labels[:],
-        "topic_count": message.topic_count,
-        "document_count": message.document_count,
-        "author_count": message.author_count,
-        "term_count": message.term_count,
-        "calibrated": message.calibrated,
-        "scores": dict(message.scores),
-    }
+def _plain(value: Any) -> Any:
+    if isinstance(value, Timestamp):
+        return value.ToDatetime(UTC)
+    if isinstance(value, Mapping):
+        return dict(value)
+    return list(value) if isinstance(value, MutableSequence) else value
 
 
 def _author_fields(author: topics_pb2.Author, reply: Any) -> tuple[str, str, int, str, int]:

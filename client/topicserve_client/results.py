@@ -39,9 +39,7 @@ class TopicWeight:
 class LabelScore:
     name: str
     score: float
-    selected: bool = (
-        False  # Whether it applies to the document. In a multi-label model, several can.
-    )
+    selected: bool = False  # Whether it applies. In a multi-label model, several can.
 
 
 @dataclass(slots=True)

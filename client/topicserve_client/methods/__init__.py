@@ -18,3 +18,12 @@ def documented_as(plan: Callable[..., Any], method: F) -> F:
     method.__doc__ = plan.__doc__
     method.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return method
+
+
+def bind(plan: Callable[..., Any], run: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """A client's method, which makes the plan and passes it to `run` with the connection."""
+
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return run(self._connection, plan(*args, **kwargs))
+
+    return documented_as(plan, method)

@@ -98,7 +98,7 @@ def similar_authors(
         candidates=arguments.names(candidates, "candidates"),
         exclude=arguments.names(exclude, "exclude"),
         exclude_coauthors_of=arguments.names(exclude_coauthors_of, "exclude_coauthors_of"),
-        min_documents=arguments.count(min_documents, "min_documents", least=0),
+        min_documents=arguments.count(min_documents, "min_documents", minimum=0),
         ranking=_RANKINGS[ranking],
     )
     if candidates is not None and not request.candidates:
@@ -128,7 +128,7 @@ def list_authors(
     request = topics_pb2.ListAuthorsRequest(
         model=arguments.name(model, "model"),
         query=arguments.name(query, "query"),
-        min_documents=arguments.count(min_documents, "min_documents", least=0),
+        min_documents=arguments.count(min_documents, "min_documents", minimum=0),
         page_size=arguments.count(page_size, "page_size"),
     )
     return Pages("ListAuthors", request, replies.authors, timeout)

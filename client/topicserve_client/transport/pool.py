@@ -18,7 +18,7 @@ class PooledChannel:
     def __init__(self, channel: Any) -> None:
         self.channel = channel
         self.stub: Any = TopicServiceStub(channel)
-        # Who last answered here. Until someone has, it is taken to be a process not yet met.
+        # The id of the server process that last answered. Until one has, it counts as a new one.
         self.process: object = self
 
 
@@ -27,27 +27,29 @@ class Pool:
 
     def __init__(self, open_channel: Callable[[], Any]) -> None:
         self._open_channel = open_channel
-        self.lanes = [PooledChannel(open_channel())]
+        self.channels = [PooledChannel(open_channel())]
         self._processes = 1
         self._turn = 0
         self._lock = threading.Lock()
 
     def pick(self) -> PooledChannel:
         if self._processes == 1:
-            return self.lanes[0]
+            return self.channels[0]
         with self._lock:
-            choices = list({lane.process: lane for lane in self.lanes}.values())
+            choices = list({pooled.process: pooled for pooled in self.channels}.values())
             if len(choices) < self._processes:
                 limit = min(self._processes * _CONNECTIONS_PER_PROCESS, _MAX_CONNECTIONS)
-                if len(self.lanes) < limit:
-                    self.lanes.append(PooledChannel(self._open_channel()))
-                    return self.lanes[-1]
-                choices = self.lanes  # One of them may have reconnected to a missing process.
+                if len(self.channels) < limit:
+                    self.channels.append(PooledChannel(self._open_channel()))
+                    return self.channels[-1]
+                choices = self.channels  # One of them may have reconnected to a missing process.
             self._turn += 1
             return choices[self._turn % len(choices)]
 
-    def learn(self, lane: PooledChannel, trailers: Iterable[tuple[str, Any]] | None) -> None:
+    def record_process(
+        self, pooled: PooledChannel, trailers: Iterable[tuple[str, Any]] | None
+    ) -> None:
         for key, value in trailers or ():
             if key == "topicserve-process":
-                lane.process, _, count = value.partition("/")
+                pooled.process, _, count = value.partition("/")
                 self._processes = int(count)

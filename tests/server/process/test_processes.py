@@ -39,7 +39,7 @@ def version(client):
 
 def test_one_client_reaches_both_processes_and_their_metrics_add_up(pair):
     def reached(client):
-        return {lane.process for lane in client._connection._pool.lanes}
+        return {pooled.process for pooled in client._connection._pool.channels}
 
     async def asynchronously():
         async with AsyncTopicClient(pair.address) as client:
