@@ -16,12 +16,11 @@ from typing import Any
 import numpy as np
 
 from benchmarks.corex import AnchoredCorex
-from benchmarks.harness import CORES, corpus_file, note, run, table
+from benchmarks.harness import CORES, are_correct, note, read, run_train, table
 from benchmarks.serving import load, peers
 from benchmarks.serving.servers import LOAD_CORE, SERVER_CORE, Server, running
-from tests.support import COMMAND, DATA
 from topicserve_client import AsyncTopicClient, JobResult, TopicClient
-from topicserve_core.corpus import Document, read_corpus
+from topicserve_core.corpus import Document
 from topicserve_core.store.store import Store
 
 # Each run swaps 3 of the 12 keywords of agnews: a fifth, rounded up.
@@ -47,19 +46,12 @@ ROUNDS = 5
 _LONGEST_JOB_SECONDS = 120
 
 
-def read(corpus: str, split: str) -> list[Document]:
-    return list(read_corpus(corpus_file(corpus, split)))
-
-
 @contextmanager
 def serving(store: Path, corpus: str, cores: Sequence[int] = CORES) -> Iterator[Server]:
     """A default server, with its worker, whose model was trained from the corpus's seeds alone."""
     models = Store(store, create=True)
     if not models.aliases(corpus).live:
-        note(f"Training {corpus}")
-        seeds = ["--seeds", DATA / f"{corpus}.seeds.yaml", "--ignore-labels"]
-        file = corpus_file(corpus, "train")
-        run(COMMAND, "train", file, "--name", corpus, "--store", store, *seeds)
+        run_train(corpus, corpus, store, seeds=True)
     models.promote(models.manifest(f"{corpus}@1"))
     with running(peers.topicserve(store, corpus, worker=True), cores) as server:
         server.wait_until_idle()
@@ -67,9 +59,7 @@ def serving(store: Path, corpus: str, cores: Sequence[int] = CORES) -> Iterator[
 
 
 def are_right(client: TopicClient, model: str, documents: Sequence[Document]) -> list[bool]:
-    results = client.infer_topics(model, [document.text for document in documents])
-    pairs = zip(results, documents, strict=True)
-    return [bool(found.labels) and found.labels[0].name in given.labels for found, given in pairs]
+    return are_correct(client.infer_topics(model, [d.text for d in documents]), documents)
 
 
 def accuracy(client: TopicClient, model: str, documents: Sequence[Document]) -> float:

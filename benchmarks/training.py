@@ -3,17 +3,16 @@
 import argparse
 import tempfile
 from pathlib import Path
-from statistics import mean
 from typing import NamedTuple
 
 from benchmarks.corex import AnchoredCorex
 from benchmarks.dense_loop import EPOCHS, DenseLoop
-from benchmarks.harness import CORES, corpus_file, cpu_seconds, note, run, table
-from tests.support import COMMAND, DATA
-from topicserve_core.corpus import read_corpus
+from benchmarks.harness import CORES, cpu_seconds, note, read, run_train, table
+from tests.support import DATA
 from topicserve_core.engine import Engine
 from topicserve_core.store.store import Store
 from topicserve_trainer.config.seeds import read_seeds
+from topicserve_trainer.evaluation.predictions import classification_metrics, predict
 
 _COLUMNS = ["corpus", "`topicserve train`, s", "its CPU s", "test accuracy"]
 
@@ -46,10 +45,7 @@ def main() -> None:
         store = options.store or Path(folder)
         # The commands go first, while this process has no threads that could compete with them.
         fantom = {name: _train(name, name, store) for name in options.fantom}
-        s2vntm = {
-            name: _train(name, f"{name}-seeds", store, "--seeds", _seeds(name), "--ignore-labels")
-            for name in options.s2vntm
-        }
+        s2vntm = {n: _train(n, f"{n}-seeds", store, seeds=True) for n in options.s2vntm}
     if fantom:
         _beside_dense_loop(fantom, options.seconds)
     if s2vntm:
@@ -57,18 +53,12 @@ def main() -> None:
     note("Finished")
 
 
-def _train(corpus: str, name: str, store: Path, *flags: object) -> Trained:
-    note(f"Training {name}")
+def _train(corpus: str, name: str, store: Path, *, seeds: bool = False) -> Trained:
     before = cpu_seconds()
-    options = ["--name", name, "--store", store, "--device", "cpu", *flags]
-    seconds = run(COMMAND, "train", corpus_file(corpus, "train"), *options)
-    cpu = cpu_seconds() - before
-    test = list(read_corpus(corpus_file(corpus, "test")))
-    results = Engine.open(Store(store), name).infer([document.text for document in test])
-    accuracy = mean(
-        bool(result.labels) and result.labels[0][0] in document.labels
-        for result, document in zip(results, test, strict=True)
-    )
+    seconds = run_train(corpus, name, store, "--device", "cpu", seeds=seeds)
+    cpu, test = cpu_seconds() - before, read(corpus, "test")
+    predictions = predict(Engine.open(Store(store), name), [document.text for document in test])
+    accuracy = classification_metrics(predictions, test).accuracy
     return Trained(seconds, [corpus, f"{seconds:.1f}", f"{cpu:.1f}", f"{accuracy:.3f}"])
 
 
@@ -77,7 +67,7 @@ def _beside_dense_loop(models: dict[str, Trained], seconds: float) -> None:
     first, baseline = next(iter(models.items()))
     for corpus, trained in models.items():
         note(f"The plain loop on {corpus}")
-        loop = DenseLoop(list(read_corpus(corpus_file(corpus, "train"))))
+        loop = DenseLoop(read(corpus, "train"))
         row = [*trained.cells, f"{trained.seconds / baseline.seconds:.1f}", f"{loop.words:,}"]
         for threads in (1, len(CORES)):
             scaled = loop.scaled_seconds(threads, seconds)
@@ -93,19 +83,11 @@ def _beside_corex(models: dict[str, Trained]) -> None:
     rows = []
     for corpus, trained in models.items():
         note(f"CorEx on {corpus}")
-        seconds = _corex_fit_seconds(corpus)
+        texts = [document.text for document in read(corpus, "train")]
+        seconds = AnchoredCorex(texts, read_seeds(DATA / f"{corpus}.seeds.yaml")).fit_seconds
         rows.append([*trained.cells, f"{seconds:.1f}", f"{trained.seconds / seconds:.2f}"])
     header = [*_COLUMNS, "CorEx's fit alone, s", "times CorEx's time"]
     table("S2vNTM from seeds alone, beside Anchored CorEx", header, rows)
-
-
-def _corex_fit_seconds(corpus: str) -> float:
-    texts = [document.text for document in read_corpus(corpus_file(corpus, "train"))]
-    return AnchoredCorex(texts, read_seeds(_seeds(corpus))).fit_seconds
-
-
-def _seeds(corpus: str) -> Path:
-    return DATA / f"{corpus}.seeds.yaml"
 
 
 if __name__ == "__main__":

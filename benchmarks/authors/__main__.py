@@ -6,12 +6,10 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.authors import quality, scale, speed
-from benchmarks.harness import corpus_file, note, run
+from benchmarks.harness import read, run_train
 from benchmarks.serving import peers
 from benchmarks.serving.servers import LOAD_CORE, running
-from tests.support import COMMAND
 from topicserve_client import TopicClient
-from topicserve_core.corpus import read_corpus
 from topicserve_core.store.store import Store
 
 PARTS = ("ranking", "gensim", "interests", "speed", "scale")
@@ -29,8 +27,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_arguments()
-    train_file, test_file = (corpus_file(options.corpus, split) for split in ("train", "test"))
-    train, test = list(read_corpus(train_file)), list(read_corpus(test_file))
+    train, test = read(options.corpus, "train"), read(options.corpus, "test")
     model, parts = options.model or options.corpus, set(options.parts)
 
     def report_speed(store: Path, calls: int) -> None:
@@ -43,8 +40,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         store = options.store or Path(folder, "store")
         if options.store is None:
-            note(f"Training {model}")
-            run(COMMAND, "train", train_file, "--name", model, "--store", store)
+            run_train(options.corpus, model, store)
         # Before gRPC starts its threads, which inherit this.
         os.sched_setaffinity(0, {LOAD_CORE})
         if parts & {"ranking", "gensim", "interests"}:

@@ -1,6 +1,7 @@
 """Other ways to rank authors from a text. Each returns, for each text, all ids, best first."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -23,25 +24,29 @@ def tfidf(train: list[Document], ids: Sequence[str], texts: list[str]) -> Iterat
 
 def gensim(train: list[Document], ids: Sequence[str], texts: list[str]) -> Iterator[list[str]]:
     """The text's likelihood under each author in gensim's AuthorTopicModel of their documents."""
-    from gensim.matutils import Sparse2Corpus
-    from gensim.models import AuthorTopicModel
-
     works = _works(train, ids)
     theirs = np.unique(works.indices)
     works = works[:, theirs]
     vectorizer = CountVectorizer(stop_words="english", min_df=2, max_df=0.5)
     counts = vectorizer.fit_transform(train[row].text for row in theirs)
-    model = AuthorTopicModel(
-        list(Sparse2Corpus(counts, documents_columns=False)),
-        num_topics=GENSIM_TOPICS,
-        id2word=dict(enumerate(vectorizer.get_feature_names_out())),
-        author2doc={id: works[[row]].indices.tolist() for row, id in enumerate(ids)},
-        passes=10,
-        eval_every=0,
-        random_state=0,
-    )
+    by_author = {id: works[[row]].indices.tolist() for row, id in enumerate(ids)}
+    model = fit_author_topic_model(counts, by_author, num_topics=GENSIM_TOPICS, passes=10)
     mixtures = normalize(model.state.gamma[[model.author2id[id] for id in ids]], norm="l1")
     return _rankings(vectorizer.transform(texts) @ np.log(mixtures @ model.get_topics()).T, ids)
+
+
+def fit_author_topic_model(
+    counts: csr_array, works: dict[str, list[int]], seed: int = 0, **options: int
+) -> Any:
+    """counts: [documents, words]; works: each author's rows of it."""
+    from gensim.matutils import Sparse2Corpus
+    from gensim.models import AuthorTopicModel
+
+    corpus = list(Sparse2Corpus(counts, documents_columns=False))
+    words = {column: str(column) for column in range(counts.shape[1])}
+    return AuthorTopicModel(
+        corpus, id2word=words, author2doc=works, eval_every=0, random_state=seed, **options
+    )
 
 
 def _works(train: list[Document], ids: Sequence[str]) -> csr_array:

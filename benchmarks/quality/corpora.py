@@ -8,31 +8,23 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from benchmarks import harness
 from benchmarks.quality.cell import Cell
-from tests.support import DATA
 from topicserve_core.corpus import Document, read_corpus
-from topicserve_trainer.evaluation.coherence import Reference
+from topicserve_trainer.evaluation.coherence import ReferenceCorpus
 
-LEAST_PAPERS_IN_CATEGORY = 200
+MIN_PAPERS_IN_CATEGORY = 200
 # Training documents, and test documents.
 SUBSET_SIZES = (2_000, 1_000)
 _LABELLED_SHARES = {"none": 0.0, "5%": 0.05, "50%": 0.5}
 
 
-def path_of(name: str) -> Path:
-    if not (path := DATA / f"{name}.jsonl.gz").exists():
-        raise SystemExit(f"There is no {path}. Set TOPICSERVE_DATA to the corpora's folder.")
-    return path
+read = cache(harness.read)
 
 
 @cache
-def read(name: str) -> list[Document]:
-    return list(read_corpus(path_of(name)))
-
-
-@cache
-def wikipedia() -> Reference:
-    return Reference(document.text for document in read("wikipedia"))
+def wikipedia() -> ReferenceCorpus:
+    return ReferenceCorpus(document.text for document in read("wikipedia"))
 
 
 def split(cell: Cell, model_labelled: Path) -> tuple[list[Document], list[Document]]:
@@ -68,12 +60,12 @@ def _with_categories(
 ) -> tuple[list[Document], list[Document]]:
     categories = {}
     for part in ("train", "test"):
-        with gzip.open(path_of(f"{corpus}.{part}")) as lines:
+        with gzip.open(harness.corpus_file(corpus, part)) as lines:
             categories |= {row["id"]: row["categories"] for row in map(json.loads, lines)}
     sizes = Counter(name for document in train for name in categories[document.id])
 
     def relabel(document: Document) -> Document:
-        common = (n for n in categories[document.id] if sizes[n] >= LEAST_PAPERS_IN_CATEGORY)
+        common = (n for n in categories[document.id] if sizes[n] >= MIN_PAPERS_IN_CATEGORY)
         return replace(document, labels=tuple(common))
 
     return list(map(relabel, train)), list(map(relabel, test))

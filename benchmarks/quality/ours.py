@@ -13,8 +13,7 @@ from topicserve_core.corpus import Document
 from topicserve_core.engine import Engine
 from topicserve_core.store.store import Store
 from topicserve_trainer.config.settings import DEFAULT_SENTENCE_ENCODER, TrainSettings
-from topicserve_trainer.evaluation.coherence import TOP_WORDS
-from topicserve_trainer.evaluation.evaluate import evaluate
+from topicserve_trainer.evaluation.evaluate import evaluate_version
 from topicserve_trainer.nn.sentences.cache import SentenceCache
 from topicserve_trainer.train import train as train_model
 from topicserve_trainer.training.device import choose_training_device
@@ -46,8 +45,8 @@ def fantom(cell: Cell, train: list[Document], test: list[Document]) -> Figures:
         manifest = train_model(train, "model", store, settings, sentences=sentences).manifest
         seconds = cpu_seconds() - started
         engine = Engine(manifest, store.bundle(manifest), sentence_encoder=sentences)
-        figures = evaluate(engine, test, corpora.wikipedia()).figures()
-    words = {t.name: [word for word, _ in t.words[:TOP_WORDS]] for t in manifest.topics}
+        figures = evaluate_version(store, manifest, engine, test, corpora.wikipedia())
+    words = {topic["name"]: topic["words"] for topic in figures["topics"]}
     return figures | {"training_seconds": seconds, "words": words}
 
 

@@ -4,15 +4,17 @@ import time
 from collections import Counter, defaultdict
 
 import numpy as np
+from scipy.special import expit
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import MultiLabelBinarizer, normalize
 from sklearn.svm import LinearSVC
 
+from benchmarks.authors.baselines import fit_author_topic_model
 from benchmarks.quality import corpora
 from benchmarks.quality.cell import Cell, Figures
 from topicserve_core.corpus import Document
-from topicserve_trainer.evaluation.coherence import TOP_WORDS, Reference, reference_words
+from topicserve_trainer.evaluation.coherence import TOP_WORDS, ReferenceCorpus, reference_words
 from topicserve_trainer.evaluation.predictions import Predictions, classification_metrics
 
 # As in the FANToM paper.
@@ -35,7 +37,7 @@ def svm(cell: Cell, train: list[Document], test: list[Document]) -> Figures:
         features = tfidf.fit_transform(document.text for document in train)[rows]
         model = OneVsRestClassifier(LinearSVC(random_state=cell.seed)).fit(features, truth)
         scores = model.decision_function(tfidf.transform(document.text for document in test))
-        said = _best_label(labels, scores)
+        said = _best_label(labels, expit(scores))
         variants.append(classification_metrics(said, test))
         if cell.labels == "categories":
             variants.append(classification_metrics(said._replace(selected=scores > 0), test))
@@ -66,9 +68,6 @@ def labelled_lda(cell: Cell, train: list[Document], test: list[Document]) -> Fig
 
 def author_topic_model(cell: Cell, train: list[Document], test: list[Document]) -> Figures:
     """gensim's, on the papers of frequent authors."""
-    from gensim.matutils import Sparse2Corpus
-    from gensim.models import AuthorTopicModel
-
     papers = Counter(name for document in train for name in document.authors)
     frequent = {name for name, count in papers.items() if count >= _MIN_PAPERS_BY_AUTHOR}
     theirs = [document for document in train if frequent.intersection(document.authors)]
@@ -79,15 +78,8 @@ def author_topic_model(cell: Cell, train: list[Document], test: list[Document]) 
     vectorizer = CountVectorizer(stop_words="english", min_df=30, max_df=0.85)
     counts = vectorizer.fit_transform(document.text for document in theirs)
     words = vectorizer.get_feature_names_out()
-    topic_words = AuthorTopicModel(
-        list(Sparse2Corpus(counts, documents_columns=False)),
-        num_topics=cell.topics,
-        id2word=dict(enumerate(words)),
-        author2doc=dict(works),
-        passes=5,
-        eval_every=0,
-        random_state=cell.seed,
-    ).get_topics()
+    model = fit_author_topic_model(counts, dict(works), cell.seed, num_topics=cell.topics, passes=5)
+    topic_words = model.get_topics()
     # It has no topics for a text without authors, so find those that make the text likeliest.
     unseen = vectorizer.transform(document.text for document in test)
     weights = np.ones((len(test), cell.topics))
@@ -116,7 +108,7 @@ def coherence(cell: Cell, train: list[Document], test: list[Document]) -> Figure
     texts = [document.text for document in corpora.read("wikipedia")]
 
     times = [time.process_time()]
-    reference = Reference(texts)
+    reference = ReferenceCorpus(texts)
     times.append(time.process_time())
     ours = reference.measure(topics).c_v_by_topic
     times.append(time.process_time())

@@ -12,6 +12,7 @@ from benchmarks.harness import cpu_seconds
 from benchmarks.quality import corpora, ours, peers
 from benchmarks.quality.cell import Cell, Figures
 from tests.support import ROOT
+from topicserve_core.io.output import whole_file
 
 NOT_RUN = "–"
 OTHER_METHODS = {
@@ -37,10 +38,10 @@ class Results:
     def wanted(self, name: str) -> bool:
         return self.seeds > 0 and bool(self._only.search(name))
 
-    def runs(self, cell: Cell, most_seeds: int | None = None) -> list[Figures]:
+    def runs(self, cell: Cell, max_seeds: int | None = None) -> list[Figures]:
         """The figures of each seed, from 0 up to the first that is missing."""
         found: list[Figures] = []
-        while most_seeds is None or len(found) < most_seeds:
+        while max_seeds is None or len(found) < max_seeds:
             seeded = replace(cell, seed=len(found))
             path = self.folder / f"{seeded.name}.json"
             if not path.exists() and seeded.seed < self.seeds and self.wanted(seeded.name):
@@ -52,9 +53,9 @@ class Results:
         self.asked.setdefault(cell.name, None)
         return found
 
-    def figure(self, cell: Cell, key: str, digits: int = 3, most_seeds: int | None = None) -> str:
+    def figure(self, cell: Cell, key: str, digits: int = 3, max_seeds: int | None = None) -> str:
         """The mean. With several seeds, also their standard deviation and (their number)."""
-        values = [run[key] for run in self.runs(cell, most_seeds) if run.get(key) is not None]
+        values = [run[key] for run in self.runs(cell, max_seeds) if run.get(key) is not None]
         if len(values) < 2:
             return f"{values[0]:.{digits}f}" if values else NOT_RUN
         mean, spread = statistics.mean(values), statistics.stdev(values)
@@ -76,9 +77,8 @@ class Results:
 
 def save(path: Path, text: str) -> None:
     """Whole or not at all, so that a stopped run can resume."""
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    with whole_file(path) as file:
+        file.write(text.encode())
 
 
 def _commit() -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import product
 
+from benchmarks.harness import markdown
 from benchmarks.quality import paper
 from benchmarks.quality.cell import Cell
 from benchmarks.quality.corpora import SUBSET_SIZES
@@ -128,7 +129,7 @@ def backbones(results: Results) -> str:
     rows = []
     for i, corpus in enumerate(paper.CORPORA):
         cell = Cell("tomotopy", corpus)
-        figures = [results.figure(cell, key, most_seeds=1) for key in _CLUSTERING]
+        figures = [results.figure(cell, key, max_seeds=1) for key in _CLUSTERING]
         rows.append(([corpus, "Labeled LDA", "yes"], figures, paper.TABLE_1["tomotopy", True][i]))
         for backbone, aligned in product(BACKBONES, (False, True)):
             cell = _one_topic_each(backbone, corpus, aligned=aligned)
@@ -248,8 +249,4 @@ def _table(headers: Sequence[str], rows: Iterable[_Row]) -> str:
         for names, figures, theirs in rows
         if set(figures) != {NOT_RUN}
     ]
-    if not lines:
-        return "Not run."
-    return "\n".join(
-        f"| {' | '.join(line)} |" for line in [headers, ["---"] * len(headers), *lines]
-    )
+    return markdown(headers, lines) if lines else "Not run."

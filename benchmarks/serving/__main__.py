@@ -16,7 +16,7 @@ from benchmarks.serving.servers import LOAD_CORE
 from benchmarks.serving.workload import Corpus, Effort
 
 PARTS = ("loads", "mixed", "overload", "feed", "processes", "startup", "wide")
-QUICK = Effort(1, 1, seconds=0.5, warm_up_texts=512, arrival_rate=100, most_texts=1_600)
+QUICK = Effort(1, 1, seconds=0.5, warm_up_texts=512, arrival_rate=100, max_texts=1_600)
 
 
 def parse_arguments() -> argparse.Namespace:

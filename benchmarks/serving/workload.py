@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from benchmarks.harness import corpus_file, note, run
-from tests.support import COMMAND
-from topicserve_core.corpus import Document, read_corpus
+from benchmarks.harness import read, run_train
+from topicserve_core.corpus import Document
 from topicserve_core.store.store import Store
 
 
@@ -18,7 +17,7 @@ class Effort:
     seconds: float  # A load ends after this long, or when its share of the texts runs out.
     warm_up_texts: int
     arrival_rate: float  # Calls a second.
-    most_texts: int | None = None
+    max_texts: int | None = None
 
 
 @dataclass(frozen=True)
@@ -31,17 +30,15 @@ class Corpus:
 
     def train_if_missing(self) -> None:
         if not Store(self.store, create=True).aliases(self.name).live:
-            note(f"Training {self.name}")
-            file = corpus_file(self.name, "train")
-            run(COMMAND, "train", file, "--name", self.name, "--store", self.store)
+            run_train(self.name, self.name, self.store)
 
     @cached_property
     def training_texts(self) -> list[str]:
-        return sorted({d.text for d in read_corpus(corpus_file(self.name, "train"))})
+        return sorted({d.text for d in read(self.name, "train")})
 
     @cached_property
     def test(self) -> list[Document]:
-        return list(read_corpus(corpus_file(self.name, "test")))
+        return read(self.name, "test")
 
     def warm_up(self) -> list[str]:
         """Training texts, which leaves every unseen text to be measured."""
@@ -49,7 +46,7 @@ class Corpus:
 
     def unseen(self, seed: int) -> list[str]:
         texts = sorted({document.text for document in self.test} - set(self.training_texts))
-        return _shuffled(texts, seed)[: self.effort.most_texts]
+        return _shuffled(texts, seed)[: self.effort.max_texts]
 
 
 def batches(texts: list[str], size: int) -> list[list[str]]:

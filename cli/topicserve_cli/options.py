@@ -13,6 +13,7 @@ DEFAULT_READING = ReadOptions()
 POSITIVE = Parameter(validator=validators.Number(gte=1))
 Count = Annotated[int, POSITIVE]
 Share = Annotated[float, Parameter(validator=validators.Number(gte=0, lte=1))]
+ModelArgument = Annotated[str, Parameter(help="news (the live version), news@3 or news@candidate.")]
 Corpus = Annotated[list[Path], Parameter(required=True)]
 Reading = Annotated[
     ReadOptions, Parameter(name="*", show_default=False, group="Reading the corpus")

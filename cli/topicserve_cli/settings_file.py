@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cyclopts import App, Argument, ArgumentCollection, CoercionError, Token
+from cyclopts import App, ArgumentCollection, CoercionError, Token
 
 from topicserve_core.errors import near_matches, quoted
 
@@ -25,39 +25,37 @@ def apply_settings_file(app: App, commands: tuple[str, ...], arguments: Argument
     # Imported late: only the train extra has PyYAML.
     from yaml import MappingNode
 
-    from topicserve_trainer.config.yaml_file import Mistake, entries, values_of, yaml_file
+    from topicserve_trainer.config.yaml_file import YamlError, entries, values_of, yaml_file
 
     with yaml_file(path) as root:
         if root is None:
             return
         if not isinstance(root, MappingNode):
-            raise Mistake(root, "each line should be a flag and its value, like `topics: 20`.")
+            raise YamlError(root, "each line should be a flag and its value, like `topics: 20`.")
         for name, key, node in entries(root, _as_flag):
             if name not in flags:
                 message = f"`topicserve {commands[0]}` has no setting {quoted(name)}."
-                raise Mistake(key, message, near_matches(name, flags))
+                raise YamlError(key, message, near_matches(name, flags))
             argument, values = flags[name], values_of(name, node)
             _, takes_several = argument.token_count()
             if len(values) > 1 and not takes_several:
-                raise Mistake(key, f"{quoted(name)} takes one value, not a list.")
+                raise YamlError(key, f"{quoted(name)} takes one value, not a list.")
             if argument.tokens or not values:
                 continue
             if name in _FILE_FLAGS or (name == "store" and "://" not in values[0]):
                 values = [str(path.parent / Path(values[0]).expanduser())]
+            for index, value in enumerate(values):
+                argument.append(
+                    Token(keyword=f"--{name}", value=value, source=str(path), index=index)
+                )
             try:
-                _set(argument, values, f"--{name}", str(path))
+                argument.convert()
             except CoercionError:
                 choices = argument.get_choices() or ()
                 advice = f"Give one of {', '.join(choices)}" if choices else "See --help"
                 message = f"{quoted(name)} cannot be {quoted(values[0])}. {advice}."
-                raise Mistake(key, message, near_matches(values[0], choices)) from None
+                raise YamlError(key, message, near_matches(values[0], choices)) from None
 
 
 def _as_flag(name: str) -> str:
     return name.lower().lstrip("-").replace("_", "-").replace(" ", "-")
-
-
-def _set(argument: Argument, values: list[str], flag: str, source: str) -> None:
-    for index, value in enumerate(values):
-        argument.append(Token(keyword=flag, value=value, source=source, index=index))
-    argument.convert()

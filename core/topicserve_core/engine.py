@@ -1,8 +1,9 @@
 """The one inference path. The server, the commands and the trainer's scores all use it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import StrEnum
+from itertools import islice
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -11,18 +12,21 @@ from topicserve_core.analysis.analyzer import Analyzer
 from topicserve_core.analysis.vocabulary import Features, is_wordlike
 from topicserve_core.authors.index import AuthorIndex
 from topicserve_core.errors import NotReady, TopicserveError
-from topicserve_core.inference.runtime import Device, OnnxEncoder
+from topicserve_core.inference.runtime import Device, DeviceChoice, OnnxEncoder, choose_device
 from topicserve_core.inference.scoring import TopicScorer
 from topicserve_core.inference.sentences.encoder import SentenceEncoder
 from topicserve_core.inference.sentences.reader import SentenceReader
-from topicserve_core.io.arrays import Floats, Ints
+from topicserve_core.io.arrays import Floats, Ints, Mask
+from topicserve_core.io.spool import first_batch
 from topicserve_core.manifest import ModelInfo, Topic
 from topicserve_core.store.copies import Folder
 from topicserve_core.store.store import Store
 
+_BATCH_SIZE = 256
+_MAX_BATCH_CHARACTERS = 3_000_000
 _EXPLAINING_WORDS = 10
-# With a sentence encoder, each term that is tried costs a run of it.
-_TERMS_TRIED_AS_SENTENCES = 64
+# With a sentence encoder, explaining a term costs a forward pass.
+_MAX_EXPLAINED_TERMS_WITH_SENTENCES = 64
 # An explanation has a logit for each term and topic: gigabytes, for a long text in one go.
 _TERMS_PER_RUN = 1_024
 _T = TypeVar("_T")
@@ -56,14 +60,19 @@ class Result(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """Everything that the model says of some documents, as arrays."""
+    """The model's outputs for a batch of documents, as arrays."""
 
     features: Features
     logits: Floats  # [documents, topics], before the temperature
     topics: Floats  # [documents, topics], in the order of `info.topics`
     labels: Floats  # [documents, labels], in the order of `info.labels`
-    known_word_share: Floats  # [documents]; where it is 0, the rest means nothing
+    known_word_share: Floats  # [documents]
     analysis_seconds: float
+
+    @property
+    def readable(self) -> Mask:
+        """Whether each document has a known word. If it has none, its scores mean nothing."""
+        return self.known_word_share > 0
 
 
 class Engine:
@@ -77,14 +86,14 @@ class Engine:
         sentence_encoder: SentenceEncoder | None = None,
     ) -> None:
         """`sentence_encoder` is the bundle's own, if the caller has it loaded already."""
-        self.info = info
+        self.info, self.device = info, device
         self.analyzer = Analyzer.load(folder.path)
         self.encoder = OnnxEncoder(folder.path, device)
         self._sentences = None
         if info.input_kind == "word_pieces":
             encoder = sentence_encoder or SentenceEncoder(folder.path, device)
             self._sentences = SentenceReader.load(folder.path, encoder, self.analyzer.vocabulary)
-        # If so, a document takes many milliseconds, with the GIL released: call it from a thread.
+        # A sentence encoder takes milliseconds a document and releases the GIL: use a thread.
         self.is_slow = self._sentences is not None
         self._authors = AuthorIndex(folder.path) if info.author_count else None
         self._folder = folder  # A downloaded copy lasts only as long as this is held.
@@ -92,9 +101,10 @@ class Engine:
         self._labels = info.labels
 
     @classmethod
-    def open(cls, store: Store, reference: str, device: Device = "cpu") -> Self:
+    def open(cls, store: Store, reference: str, device: DeviceChoice = "cpu") -> Self:
         """Load news, news@3 or news@candidate, and check that it answers."""
         manifest = store.manifest(reference)
+        device, _ = choose_device(device)
         try:
             engine = cls(manifest, store.bundle(manifest), device)
             engine.infer(engine.analyzer.vocabulary.words[:2])
@@ -128,6 +138,13 @@ class Engine:
         logits = self.encoder.topic_logits(inputs)
         return Scores(features, logits, *self.scorer(logits), known, analysis_seconds)
 
+    def score_batches(
+        self, items: Iterable[_T], text: Callable[[_T], str] = str, batch_size: int = _BATCH_SIZE
+    ) -> Iterator[tuple[list[_T], Scores]]:
+        """Score any number of texts, or of items that have one, in bounded memory."""
+        for batch in in_batches(items, text, batch_size):
+            yield batch, self.score(list(map(text, batch)))
+
     def infer(self, texts: Sequence[str], options: Options = Options()) -> list[Result]:  # noqa: B008
         return self.results(self.score(texts), options)
 
@@ -154,10 +171,12 @@ class Engine:
                 Result(status, label, confidence, topics, labels, known, words, selected)
             )
         if self.info.multi_label:
-            self._select_several(results, scores.labels, options.min_confidence)
+            self._select_multi_label(results, scores.labels, options.min_confidence)
         return results
 
-    def _select_several(self, results: list[Result], scores: Floats, min_confidence: float) -> None:
+    def _select_multi_label(
+        self, results: list[Result], scores: Floats, min_confidence: float
+    ) -> None:
         applies = self.scorer.selected(scores) & (scores >= min_confidence)
         for row in np.flatnonzero(applies.sum(axis=1) > 1).tolist():
             if (result := results[row]).label is not None:
@@ -171,7 +190,7 @@ class Engine:
         span = slice(*scores.features.offsets[row : row + 2])
         term_ids, values = scores.features.term_ids[span], scores.features.values[span]
         if self._sentences:
-            tried = np.argsort(-values, kind="stable")[:_TERMS_TRIED_AS_SENTENCES]
+            tried = np.argsort(-values, kind="stable")[:_MAX_EXPLAINED_TERMS_WITH_SENTENCES]
             term_ids, values = term_ids[tried], values[tried]
         of_label = [topic.label == label for topic in self.info.topics]
         winner = int((scores.topics[row] * of_label).argmax())
@@ -197,6 +216,17 @@ class Engine:
         shifts = logits[:-1] - logits[-1]
         effects: Floats = shifts[:, topic] - shifts.mean(axis=1)
         return effects
+
+
+def in_batches(
+    items: Iterable[_T], text: Callable[[_T], str], batch_size: int = _BATCH_SIZE
+) -> Iterator[list[_T]]:
+    """A batch is smaller if its texts are long."""
+    rest = iter(items)
+    while batch := first_batch(
+        islice(rest, batch_size), lambda item: len(text(item)), _MAX_BATCH_CHARACTERS
+    ):
+        yield batch
 
 
 def _best(scores: Floats, items: Sequence[_T], top_k: int | None) -> list[list[tuple[_T, float]]]:

@@ -20,14 +20,13 @@ from topicserve_core.corpus.objects import Data, read_data
 from topicserve_core.corpus.options import NONE
 from topicserve_core.engine import Engine, Options
 from topicserve_core.errors import InvalidInput, near_matches, quoted
-from topicserve_core.inference.runtime import DeviceChoice, choose_device
+from topicserve_core.inference.runtime import DeviceChoice
 from topicserve_core.inference.tagging import tag
 from topicserve_core.manifest import Manifest, Topic
-from topicserve_core.store.references import Reference as ModelReference
-from topicserve_core.store.references import check_name
+from topicserve_core.store.references import Reference, check_name
 from topicserve_core.store.store import Store
 from topicserve_trainer.config.flags import FLAGS, settings_of_flags
-from topicserve_trainer.evaluation.coherence import Reference
+from topicserve_trainer.evaluation.coherence import ReferenceCorpus
 from topicserve_trainer.evaluation.evaluate import evaluate_version
 from topicserve_trainer.progress import Progress, silent
 
@@ -35,7 +34,7 @@ __all__ = ["Model", "load", "train"]
 
 _log = logging.getLogger("topicserve")
 _READING = [field.name for field in fields(ReadOptions)]
-_Place = str | PathLike[str]
+_Path = str | PathLike[str]
 
 
 class Model:
@@ -100,26 +99,26 @@ class Model:
     ) -> dict[str, Any]:
         """The figures of `topicserve evaluate --json`, on documents that the model has not seen."""
         documents = list(_read(data, _reading(reading)))
-        counts = None
+        corpus = None
         if reference is not None:
-            counts = Reference(d.text for d in _read(reference, ReadOptions().text_only()))
+            corpus = ReferenceCorpus(d.text for d in _read(reference, ReadOptions().text_only()))
         report = evaluate_version(
-            self._store, self.manifest, self._engine, documents, counts, min_confidence
+            self._store, self.manifest, self._engine, documents, corpus, min_confidence
         )
         _warn(report["warnings"])
         return report
 
     @cached_property
     def _engine(self) -> Engine:
-        return Engine.open(self._store, self.reference, choose_device(self._device)[0])
+        return Engine.open(self._store, self.reference, self._device)
 
 
 def train(
     data: Data,
     name: str,
     *,
-    store: _Place = "models",
-    seeds: _Place | Mapping[str, Any] | None = None,
+    store: _Path = "models",
+    seeds: _Path | Mapping[str, Any] | None = None,
     promote: bool = False,
     device: DeviceChoice = "auto",
     progress: Progress = silent,
@@ -160,11 +159,11 @@ def train(
     return Model(models, trained.manifest, "cpu" if device == "cpu" else "auto")
 
 
-def load(model: str, *, store: _Place = "models", device: DeviceChoice = "auto") -> Model:
+def load(model: str, *, store: _Path = "models", device: DeviceChoice = "auto") -> Model:
     """`model` is news (the live version), news@3 or news@candidate."""
     models = Store(fspath(store))
     return Model(
-        models, models.manifest(model), device, numbered=ModelReference.parse(model).is_numbered
+        models, models.manifest(model), device, numbered=Reference.parse(model).is_numbered
     )
 
 

@@ -13,10 +13,9 @@ from benchmarks.serving.servers import SERVER_CORE, running
 from benchmarks.serving.workload import Corpus
 from tests.support import COMMAND, write_corpus
 from topicserve_client import AsyncTopicClient, TopicClient
-from topicserve_core.engine import Engine
+from topicserve_core.engine import Engine, Options
 from topicserve_core.store.store import Store
 
-_BATCH_SIZE = 256
 # As little as opens the connection, since `topicserve infer` cannot be warmed up at all.
 _WARM_UP = ["warm up"]
 
@@ -48,8 +47,8 @@ def _engine(corpus: Corpus, texts: list[str]) -> float:
     engine.infer(_WARM_UP)
     gc.freeze()
     start = time.perf_counter()
-    for first in range(0, len(texts), _BATCH_SIZE):
-        engine.infer(texts[first : first + _BATCH_SIZE])
+    for _, scores in engine.score_batches(texts):
+        engine.results(scores, Options())
     return time.perf_counter() - start
 
 

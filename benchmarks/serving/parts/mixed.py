@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from benchmarks.harness import note, table
+from benchmarks.harness import are_correct, note, table
 from benchmarks.serving import load, peers
 from benchmarks.serving.load import Calls
 from benchmarks.serving.servers import Server, running
@@ -56,12 +56,9 @@ async def _latencies(server: Server, corpus: Corpus) -> list[str]:
 
 
 def _accuracy(server: Server, corpus: Corpus) -> list[str]:
-    documents = corpus.test[: corpus.effort.most_texts]
+    documents = corpus.test[: corpus.effort.max_texts]
     with TopicClient(server.target) as client:
         results = client.infer_topics(corpus.name, [d.text for d in documents], top_k=1)
-    right = [
-        bool(result.labels) and result.labels[0].name in document.labels
-        for result, document in zip(results, documents, strict=True)
-    ]
+    right = are_correct(results, documents)
     unlabelled = [result.label is None for result in results]
     return [f"{len(results):,}", f"{np.mean(right):.4f}", f"{np.mean(unlabelled):.2%}"]

@@ -1,12 +1,17 @@
 """topicserve check-gpu"""
 
 from itertools import islice
-from typing import Annotated
-
-from cyclopts import Parameter, validators
 
 from topicserve_cli.display import err, out, table
-from topicserve_cli.options import DEFAULT_READING, DEFAULT_STORE, Corpus, Reading, StoreOption
+from topicserve_cli.options import (
+    DEFAULT_READING,
+    DEFAULT_STORE,
+    Corpus,
+    Count,
+    ModelArgument,
+    Reading,
+    StoreOption,
+)
 from topicserve_core.corpus import read_corpus
 from topicserve_core.errors import NotReady
 from topicserve_core.store.store import Store
@@ -15,20 +20,18 @@ _BATCH_SIZES = (1, 64)
 
 
 def check_gpu(
-    model: str,
+    model: ModelArgument,
     corpus: Corpus,
     /,
     *,
     store: StoreOption = DEFAULT_STORE,
-    documents: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 2_000,
+    documents: Count = 2_000,
     reading: Reading = DEFAULT_READING,
 ) -> None:
     """Check that CUDA gives the CPU's answers, and compare their speed.
 
     Parameters
     ----------
-    model
-        news (the live version), news@3 or news@candidate.
     corpus
         Documents like those that you will serve.
     documents

@@ -11,6 +11,7 @@ from topicserve_cli.options import (
     DEFAULT_STORE,
     Corpus,
     DeviceOption,
+    ModelArgument,
     Reading,
     Share,
     StoreOption,
@@ -40,7 +41,7 @@ _TITLES = {
 
 
 def evaluate(
-    model: str,
+    model: ModelArgument,
     corpus: Corpus,
     /,
     *,
@@ -55,8 +56,6 @@ def evaluate(
 
     Parameters
     ----------
-    model
-        news (the live version), news@3 or news@candidate.
     corpus
         Documents that the model has not seen. Their labels and authors are the right answers.
     reference
@@ -69,13 +68,12 @@ def evaluate(
     # Imported late, so that --help need not wait for spaCy.
     keep_torch_out()
     from topicserve_core.engine import Engine
-    from topicserve_core.inference.runtime import choose_device
-    from topicserve_trainer.evaluation.coherence import Reference
+    from topicserve_trainer.evaluation.coherence import ReferenceCorpus
     from topicserve_trainer.evaluation.evaluate import evaluate_version
 
     models = Store(store)
     manifest = models.manifest(model)
-    engine = Engine.open(models, manifest.reference, choose_device(device)[0])
+    engine = Engine.open(models, manifest.reference, device)
     documents = list(read_corpus(corpus, reading, err.print))
     # The reading flags are about CORPUS, and the reference is another kind of file.
     plain = DEFAULT_READING.text_only()
@@ -83,7 +81,7 @@ def evaluate(
     names = ", ".join(map(str, corpus))
     with progress_bar() as progress:
         progress("Reading", 0.0)
-        counts = Reference(texts) if reference else None
+        counts = ReferenceCorpus(texts) if reference else None
         figures = evaluate_version(
             models, manifest, engine, documents, counts, min_confidence, progress
         )

@@ -9,6 +9,7 @@ from topicserve_cli.options import (
     Corpus,
     Count,
     DeviceOption,
+    ModelArgument,
     Reading,
     Share,
     StoreOption,
@@ -22,7 +23,7 @@ from topicserve_core.system.startup import keep_torch_out
 
 
 def infer(
-    model: str,
+    model: ModelArgument,
     corpus: Corpus,
     /,
     *,
@@ -41,8 +42,6 @@ def infer(
 
     Parameters
     ----------
-    model
-        news (the live version), news@3 or news@candidate.
     corpus
         CSV, TSV, JSON Lines, JSON, Parquet or Excel files, folders of text files, or - for
         standard input.
@@ -69,7 +68,6 @@ def infer(
     # Imported late, so that --help need not wait for spaCy.
     keep_torch_out()
     from topicserve_core.engine import Engine, Options
-    from topicserve_core.inference.runtime import choose_device
     from topicserve_core.inference.tagging import tag, tag_on
     from topicserve_core.system.cluster import mapper_for
 
@@ -85,7 +83,6 @@ def infer(
         if ray:
             rows = tag_on(mapper, models, manifest, documents, options)
         else:
-            engine = Engine.open(models, manifest.reference, choose_device(device)[0])
-            rows = tag(engine, documents, options)
+            rows = tag(Engine.open(models, manifest.reference, device), documents, options)
         write_results(rows, output, output_format, Shape(labels, topics, explain))
     err.print(f"{manifest.reference} answered for each.")

@@ -16,14 +16,9 @@ from topicserve_cli.options import (
     Reading,
     Share,
 )
-from topicserve_trainer.zero_shot.settings import (
-    DEFAULT_MAX_CHUNKS,
-    DEFAULT_MIN_CONFIDENCE,
-    DEFAULT_MODEL,
-    DEFAULT_TEMPLATE,
-    LabelSettings,
-    write_hypotheses,
-)
+from topicserve_trainer.zero_shot.settings import DEFAULT_TEMPLATE, LabelSettings, write_hypotheses
+
+_DEFAULTS = LabelSettings(hypotheses={})
 
 
 def label(
@@ -34,11 +29,11 @@ def label(
     output: Path,
     describe: list[str] | None = None,
     sample: Annotated[int | None, POSITIVE] = None,
-    min_confidence: Share = DEFAULT_MIN_CONFIDENCE,
+    min_confidence: Share = _DEFAULTS.min_confidence,
     multi_label: bool = False,
-    model: str = DEFAULT_MODEL,
+    model: str = _DEFAULTS.model,
     template: str = DEFAULT_TEMPLATE,
-    max_chunks: Count = DEFAULT_MAX_CHUNKS,
+    max_chunks: Count = _DEFAULTS.max_chunks,
     random_seed: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 0,
     device: DeviceOption = "auto",
     reading: Reading = DEFAULT_READING,

@@ -4,7 +4,7 @@ from cyclopts import App
 
 from topicserve_cli.commands.worker import JobsUrlOption
 from topicserve_cli.display import err, format_score, out, print_version, table
-from topicserve_cli.options import DEFAULT_STORE, StoreOption
+from topicserve_cli.options import DEFAULT_STORE, ModelArgument, StoreOption
 from topicserve_core.errors import NotFound, NotReady
 from topicserve_core.store import prune as pruning
 from topicserve_core.store.references import Reference
@@ -42,13 +42,13 @@ def list_models(name: str | None = None, /, *, store: StoreOption = DEFAULT_STOR
 
 
 @app.command
-def show(model: str, /, *, store: StoreOption = DEFAULT_STORE, json: bool = False) -> None:
+def show(
+    model: ModelArgument, /, *, store: StoreOption = DEFAULT_STORE, json: bool = False
+) -> None:
     """Show a version's topics and scores.
 
     Parameters
     ----------
-    model
-        news (the live version), news@3 or news@candidate.
     json
         Print its whole manifest.
     """

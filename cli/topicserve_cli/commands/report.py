@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from topicserve_cli.display import err, progress_bar
-from topicserve_cli.options import DEFAULT_STORE, DeviceOption, StoreOption
+from topicserve_cli.options import DEFAULT_STORE, DeviceOption, ModelArgument, StoreOption
 from topicserve_core.io.output import check_output, whole_file
 from topicserve_core.store.store import Store
 from topicserve_core.system.startup import keep_torch_out
 
 
 def report(
-    model: str,
+    model: ModelArgument,
     /,
     *,
     store: StoreOption = DEFAULT_STORE,
@@ -22,8 +22,6 @@ def report(
 
     Parameters
     ----------
-    model
-        news (the live version), news@3 or news@candidate.
     output
         The file to write, or - for standard output.
     include_text
@@ -32,14 +30,13 @@ def report(
     """
     keep_torch_out()
     # Imported late, so that --help need not wait for spaCy.
-    from topicserve_core.inference.runtime import choose_device
     from topicserve_trainer.report.contents import gather
     from topicserve_trainer.report.page import render
 
     check_output(output, [])
-    models, chosen = Store(store), choose_device(device)[0]
+    models = Store(store)
     with progress_bar() as progress:
-        found = gather(models, model, include_text=include_text, device=chosen, progress=progress)
+        found = gather(models, model, include_text=include_text, device=device, progress=progress)
     page = render(found)
     with whole_file(output) as file:
         file.write(page.encode())

@@ -2,8 +2,6 @@
 
 import os
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,7 +20,7 @@ from topicserve_core.io.spool import Spool
 from topicserve_core.store.references import check_name
 from topicserve_core.store.store import Store
 from topicserve_core.system.cluster import mapper_for
-from topicserve_trainer.config.flags import settings_of_flags
+from topicserve_trainer.config.flags import FLAGS, settings_of_flags
 from topicserve_trainer.config.seeds import read_seeds
 from topicserve_trainer.config.settings import Backbone, Kind, Preset, Temperature
 
@@ -107,23 +105,8 @@ def train(
     # Threads that spin while they wait make training many times slower on a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     check_name(name)
-    chosen = settings_of_flags(
-        seeded=seeds is not None,
-        model=model,
-        backbone=backbone,
-        embeddings=embeddings,
-        sentence_encoder=sentence_encoder,
-        preset=preset,
-        temperature=temperature,
-        topics=topics,
-        unlabelled_topics=unlabelled_topics,
-        ignore_labels=ignore_labels,
-        language=language,
-        epochs=epochs,
-        learning_rate=learning_rate,
-        random_seed=random_seed,
-        keep_no_documents=keep_no_documents,
-    )
+    flags = {flag: value for flag, value in locals().items() if flag in FLAGS}
+    chosen = settings_of_flags(seeded=seeds is not None, **flags)
     seeded = read_seeds(seeds) if seeds else []
     if ignore_labels:
         reading = replace(reading, label_column=(NONE,))
@@ -133,18 +116,22 @@ def train(
         # Imported late, so that --help and a bad file need not wait for torch.
         from topicserve_trainer.train import train as train_model
 
-        with _saying_how_to_resume(), progress_bar() as progress:
-            trained = train_model(
-                documents,
-                name,
-                Store(store, create=True),
-                chosen,
-                seeded=seeded,
-                promote=promote,
-                device=device,
-                progress=progress,
-                mapper=mapper,
-            )
+        try:
+            with progress_bar() as progress:
+                trained = train_model(
+                    documents,
+                    name,
+                    Store(store, create=True),
+                    chosen,
+                    seeded=seeded,
+                    promote=promote,
+                    device=device,
+                    progress=progress,
+                    mapper=mapper,
+                )
+        except KeyboardInterrupt:
+            err.print("Stopped. Run the same command to carry on from the last checkpoint.")
+            raise
     print_version(trained.manifest)
     for warning in trained.warnings:
         err.print(f"Warning: {warning}")
@@ -157,12 +144,3 @@ def train(
         else f"Trained on {trained.device}. {reference} is the candidate. To make it live:\n"
         f"    topicserve models promote {reference} --store {shlex.quote(store)}"
     )
-
-
-@contextmanager
-def _saying_how_to_resume() -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        err.print("Stopped. Run the same command to carry on from the last checkpoint.")
-        raise

@@ -18,8 +18,8 @@ from topicserve_core.errors import InvalidInput, NotFound
 from topicserve_core.io.arrays import Floats
 from topicserve_core.manifest import ModelInfo, Topic
 
-# Analysis holds the GIL for long stretches, during which the server could answer nobody else.
-_TEXTS_AT_ONCE = 16
+# Small, since analysing a batch holds the GIL and so blocks the server's other calls.
+_BATCH_SIZE = 16
 
 
 class Profile(NamedTuple):
@@ -67,7 +67,7 @@ def author_interests(engine: Engine, authors: Sequence[str], top_k: int = 10) ->
 def text_interests(engine: Engine, texts: Sequence[str], top_k: int = 10) -> Profile:
     """The profile of whoever wrote these texts."""
     index = engine.authors
-    writing = index.interests_of_texts(*_read(engine, texts)[1:])
+    writing = index.interests_of_texts(*_encode_texts(engine, texts)[1:])
     return _profile(engine, Author("", "", len(texts)), writing, top_k)
 
 
@@ -89,7 +89,7 @@ def similar_authors(
             themselves = [directory.require(author, "author")]
             writing = index.writing_of_author(themselves[0])
         case None, [*all_texts], None:
-            writing = index.writing_of_texts(*_read(engine, all_texts))
+            writing = index.writing_of_texts(*_encode_texts(engine, all_texts))
         case None, None, str():
             writing = index.writing_of_topics(_topic_columns(engine.info, topic))
             rank = ranking.by_topic_share
@@ -137,24 +137,22 @@ def _topic_columns(info: ModelInfo, reference: str) -> list[int]:
         raise
 
 
-def _read(engine: Engine, texts: Sequence[str]) -> tuple[list[str], csr_array, Floats]:
+def _encode_texts(engine: Engine, texts: Sequence[str]) -> tuple[list[str], csr_array, Floats]:
     """The texts that have a known word, with their term counts and topic weights."""
     if not texts:
         raise InvalidInput("Give at least one text.", field="texts")
-    vocabulary, parts = engine.analyzer.vocabulary, []
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        some = texts[start : start + _TEXTS_AT_ONCE]
-        scores = engine.score(some)
-        if kept := list(compress(some, known := scores.known_word_share > 0)):
+    vocabulary, batches = engine.analyzer.vocabulary, []
+    for batch, scores in engine.score_batches(texts, batch_size=_BATCH_SIZE):
+        if kept := list(compress(batch, scores.readable)):
             counts = vocabulary.counts(engine.analyzer.word_ids(kept)).matrix(len(vocabulary))
-            parts.append((kept, counts, scores.topics[known]))
-    if not parts:
+            batches.append((kept, counts, scores.topics[scores.readable]))
+    if not batches:
         raise InvalidInput(
             "The model knows no word of these texts, so it can say nothing of them.", field="texts"
         )
-    if len(parts) == 1:
-        return parts[0]
-    all_kept, all_counts, topics = zip(*parts, strict=True)
+    if len(batches) == 1:
+        return batches[0]
+    all_kept, all_counts, topics = zip(*batches, strict=True)
     return list(chain.from_iterable(all_kept)), vstack(all_counts), np.concatenate(topics)
 
 

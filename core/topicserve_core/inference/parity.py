@@ -9,7 +9,7 @@ import numpy as np
 from topicserve_core.engine import Engine
 from topicserve_core.io.arrays import Floats
 
-# In a topic's weight. Sums in another order differ by about a hundredth of this.
+# Absolute, on a topic's weight. Reordered float32 sums differ by about 1e-6.
 TOLERANCE = 1e-4
 
 
@@ -32,6 +32,6 @@ def compare(first: Engine, second: Engine, texts: Sequence[str], batch_size: int
 
 def _run(engine: Engine, texts: Sequence[str], batch_size: int) -> tuple[Floats, float]:
     began = time.perf_counter()
-    batches = (texts[start : start + batch_size] for start in range(0, len(texts), batch_size))
-    weights = np.concatenate([engine.score(batch).topics for batch in batches])
+    batches = engine.score_batches(texts, batch_size=batch_size)
+    weights = np.concatenate([scores.topics for _, scores in batches])
     return weights, len(texts) / (time.perf_counter() - began)

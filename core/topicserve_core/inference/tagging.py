@@ -2,29 +2,29 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 from topicserve_core.authors.layout import FILE_NAME as AUTHORS_FILE
 from topicserve_core.corpus import Document
-from topicserve_core.engine import Engine, Options
-from topicserve_core.io.spool import batches, first_batch
+from topicserve_core.engine import Engine, Options, in_batches
+from topicserve_core.io.spool import batches
 from topicserve_core.manifest import Manifest
 from topicserve_core.store.copies import Copy
 from topicserve_core.store.store import Store
 from topicserve_core.system.parallel import Mapper
 
-_BATCH_SIZE = 256
-_BYTES_PER_PART = 3_000_000
+_BYTES_PER_TASK = 3_000_000
+_text = attrgetter("text")
 
 
 def tag(
     engine: Engine, documents: Iterable[Document], options: Options
 ) -> Iterator[dict[str, Any]]:
     """One row for each document, in order."""
-    for batch in _in_batches(documents):
-        results = engine.infer([document.text for document in batch], options)
-        for document, result in zip(batch, results, strict=True):
+    for batch, scores in engine.score_batches(documents, _text):
+        for document, result in zip(batch, engine.results(scores, options), strict=True):
             row = {
                 "id": document.id,
                 "status": result.status.value,
@@ -51,19 +51,13 @@ def tag_on(
     options: Options,
 ) -> Iterator[dict[str, Any]]:
     """`tag` on other machines. They get the same batches, so they give the very same rows."""
-    parts = batches(_in_batches(documents), lambda b: sum(map(Document.size, b)), _BYTES_PER_PART)
-    return chain.from_iterable(mapper(_Tagger(store, manifest, options), parts))
-
-
-def _in_batches(documents: Iterable[Document]) -> Iterator[list[Document]]:
-    """Fewer of them if they are long."""
-    remaining = iter(documents)
-    while batch := first_batch(islice(remaining, _BATCH_SIZE), Document.size, _BYTES_PER_PART):
-        yield batch
+    all_batches = in_batches(documents, _text)
+    tasks = batches(all_batches, lambda batch: sum(map(Document.size, batch)), _BYTES_PER_TASK)
+    return chain.from_iterable(mapper(_Tagger(store, manifest, options), tasks))
 
 
 class _Tagger:
-    """It carries the model with it, so a worker needs no access to the store."""
+    """Holds the bundle's bytes, so that a remote worker needs no access to the store."""
 
     def __init__(self, store: Store, manifest: Manifest, options: Options) -> None:
         checksums = dict(manifest.bundle.checksums)
@@ -74,8 +68,8 @@ class _Tagger:
         self._info = manifest.model_copy(update={"author_count": 0})
         self._options = options
 
-    def __call__(self, part: list[list[Document]]) -> list[dict[str, Any]]:
-        return list(tag(self._engine, chain.from_iterable(part), self._options))
+    def __call__(self, task: list[list[Document]]) -> list[dict[str, Any]]:
+        return list(tag(self._engine, chain.from_iterable(task), self._options))
 
     @cached_property
     def _engine(self) -> Engine:

@@ -7,7 +7,7 @@ from topicserve_core.inference.scoring import TopicScorer
 from topicserve_core.manifest import ModelInfo, Topic
 from topicserve_core.store.store import Store
 from topicserve_trainer.evaluation.calibration import calibrate
-from topicserve_trainer.evaluation.scores import label_scores
+from topicserve_trainer.evaluation.metrics import label_scores
 
 
 def model(labels):

@@ -6,7 +6,7 @@ from gensim.corpora import Dictionary
 from gensim.models import CoherenceModel
 
 from topicserve_core.errors import InvalidInput
-from topicserve_trainer.evaluation.coherence import Reference, diversity, reference_words
+from topicserve_trainer.evaluation.coherence import ReferenceCorpus, diversity, reference_words
 
 
 @pytest.fixture(scope="module")
@@ -32,44 +32,46 @@ def test_each_topic_scores_as_in_gensim(texts, theirs, ours):
         topn=10,
         processes=1,
     )
-    found = getattr(Reference(texts).measure(topics), f"{ours}_by_topic")
+    found = getattr(ReferenceCorpus(texts).measure(topics), f"{ours}_by_topic")
     assert found == pytest.approx(gensim.get_coherence_per_topic(), abs=1e-6)
 
 
 def test_missing_words_are_named_and_cost_the_strict_score(texts):
-    found = Reference(texts).measure([["w1", "w2", "gone", "?!"]])
+    found = ReferenceCorpus(texts).measure([["w1", "w2", "gone", "?!"]])
     assert found.missing_words == ("gone", "?!")
-    assert found.c_v == Reference(texts).measure([["w1", "w2"]]).c_v
+    assert found.c_v == ReferenceCorpus(texts).measure([["w1", "w2"]]).c_v
     assert found.strict_topic_quality == pytest.approx(found.topic_quality / 2)
 
 
 @pytest.mark.parametrize("topic", [[], ["gone", "lost"], ["w1", "gone"]])
 def test_a_topic_with_no_pair_of_words_scores_nothing(texts, topic):
-    found = Reference(texts).measure([topic])
+    found = ReferenceCorpus(texts).measure([topic])
     assert (found.c_v, found.npmi, found.topic_quality) == (0, 0, 0)
 
 
 def test_words_in_every_window_give_finite_scores():
-    found = Reference(["red green"]).measure([["red", "green"]])
+    found = ReferenceCorpus(["red green"]).measure([["red", "green"]])
     assert math.isfinite(found.c_v) and math.isfinite(found.npmi)
 
 
 def test_a_phrase_counts_only_where_its_words_are_adjacent_in_one_document():
     texts = ["New York, subway", "york is new, subway", "brand new", "york subway", "tram", "new"]
     joined = [texts[0].replace("New York", "newyork"), *texts[1:]]
-    found = Reference(texts).measure([["new york", "subway", "new tram"]])
+    found = ReferenceCorpus(texts).measure([["new york", "subway", "new tram"]])
     assert found.missing_words == ("new tram",)
-    assert found.c_v == Reference(joined).measure([["newyork", "subway"]]).c_v
+    assert found.c_v == ReferenceCorpus(joined).measure([["newyork", "subway"]]).c_v
 
 
 def test_topic_words_are_split_as_the_reference_is():
-    reference = Reference(["The U.S. likes C++ and Ökonomie; e-mail."])
+    reference = ReferenceCorpus(["The U.S. likes C++ and Ökonomie; e-mail."])
     found = reference.measure([["u.s.", "c++", "ökonomie", "e-mail", "c#"]])
     assert found.missing_words == ("c#",)
 
 
 def test_words_are_found_in_scripts_without_spaces():
-    found = Reference(["北京的大学很多", "東京の大学です"]).measure([["北京", "大学", "京大"]])
+    found = ReferenceCorpus(["北京的大学很多", "東京の大学です"]).measure(
+        [["北京", "大学", "京大"]]
+    )
     assert found.missing_words == ("京大",)
 
 
@@ -81,4 +83,4 @@ def test_diversity_is_the_share_of_distinct_top_words():
 
 def test_a_reference_needs_words():
     with pytest.raises(InvalidInput, match="no words"):
-        Reference(["", "..."])
+        ReferenceCorpus(["", "..."])

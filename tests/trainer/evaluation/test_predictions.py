@@ -3,9 +3,11 @@ import pytest
 from sklearn import metrics as sklearn
 
 from topicserve_core.corpus import Document
-from topicserve_trainer.evaluation.predictions import Predictions, classification_metrics
+from topicserve_core.engine import Engine, Options
+from topicserve_core.store.store import Store
+from topicserve_trainer.evaluation.predictions import Predictions, classification_metrics, predict
 
-NEVER = -np.inf
+NEVER = 0.0
 
 
 def documents(labels):
@@ -65,3 +67,21 @@ def test_unknown_labels_and_unreadable_documents_count_as_wrong():
 def test_a_corpus_of_one_label_has_no_auc():
     found = classification_metrics(predictions("ab", [[0.9, 0.1], [0.8, 0.2]]), documents("aa"))
     assert (found.accuracy, found.macro_f1, found.auc, found.nmi) == (1, 1, None, 1)
+
+
+@pytest.mark.parametrize("model", ["news", "plain", "partly labelled"])
+@pytest.mark.parametrize("min_confidence", [0, 0.9])
+def test_predictions_are_what_a_caller_gets(trained_store, sample, model, min_confidence):
+    store = Store(trained_store)
+    info = store.manifest("plain" if model == "plain" else "news")
+    if model == "partly labelled":
+        first, *rest = info.topics
+        info = info.model_copy(update={"topics": (first.model_copy(update={"label": None}), *rest)})
+    engine = Engine(info, store.bundle(info))
+    texts = ["", "zzyzx", *(d.text[: 10 + row] for row, d in enumerate(sample))]
+    found = predict(engine, texts, min_confidence)
+    results = engine.infer(texts, Options(1, min_confidence))
+    assert found.abstained.tolist() == [result.label is None for result in results]
+    for result, selected, topic in zip(results, found.selected, found.topics, strict=True):
+        assert [t for t, _ in result.topics] == ([] if topic < 0 else [info.topics[topic]])
+        assert result.label is None or result.selected == (found.labels[selected.argmax()],)

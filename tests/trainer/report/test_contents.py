@@ -33,7 +33,7 @@ def seeded(models):
     return gather(models, "seeded@2")
 
 
-def uptake(report, topic):
+def keyword_stats(report, topic):
     [id] = [t.id for t in report.manifest.topics if t.name == topic]
     return {seed.keyword: seed for seed in report.keywords[id]}
 
@@ -98,7 +98,7 @@ def test_label_figures_are_of_the_held_out_documents(news):
 
 def test_the_matrix_counts_each_labelled_document_once():
     given = [("a",), ("a",), ("a", "b"), ("c",), ("b",), ()]
-    scores = np.array([[0.9, 0.1], [0.4, 0.6], [0.2, 0.8], [0.96, 0.04], [-np.inf] * 2, [1, 0]])
+    scores = np.array([[0.9, 0.1], [0.4, 0.6], [0.2, 0.8], [0.96, 0.04], [0, 0], [1, 0]])
     topics = np.array([0, 1, 1, 0, -1, 0])
     predictions = Predictions(["a", "b"], scores, scores > 0.5, topics, topics == -1)
     check = check_labels(predictions, [Document("", "", labels) for labels in given])
@@ -122,7 +122,7 @@ def test_authors_of_one_topic_are_adjacent_and_alike(news):
 
 
 def test_each_keyword_is_judged_by_the_documents_that_hold_it(seeded, models, sample):
-    seeds = uptake(seeded, "Sports")
+    seeds = keyword_stats(seeded, "Sports")
     holders = [d.text for d in sample if "football" in d.text.lower()]
     labels = [result.label for result in Engine.open(models, "seeded@2").infer(holders)]
     assert (seeds["football"].verdict, seeds["football"].documents) == ("took", len(holders))
@@ -161,7 +161,7 @@ def test_a_model_that_keeps_no_documents(store, sample):
     assert "keeps no documents" in report.warnings[0]
     assert report.labels is None and not report.has_text
     assert all(card.documents for card in report.cards if card.topic.label)
-    assert uptake(report, "Food")["recipe"].verdict == "took"
+    assert keyword_stats(report, "Food")["recipe"].verdict == "took"
     assert "held-out accuracy" in render(report)
 
 

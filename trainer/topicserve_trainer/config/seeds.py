@@ -11,7 +11,7 @@ import yaml
 from topicserve_core.corpus import clean_names
 from topicserve_core.errors import InvalidInput, near_matches, quoted
 from topicserve_core.manifest import Topic
-from topicserve_trainer.config.yaml_file import QUOTE_ADVICE, Mistake, entries, text_of, yaml_file
+from topicserve_trainer.config.yaml_file import QUOTE_ADVICE, YamlError, entries, text_of, yaml_file
 
 _EXAMPLE = "Sports: [football, world cup]"
 _FIELDS = ("keywords", "banned")
@@ -33,7 +33,7 @@ def seeds_of(groups: Mapping[str, Any]) -> list[Topic]:
         raise InvalidInput("seeds names no topics.")
     try:
         return [_topic(name, key, value) for name, key, value in entries(root)]
-    except Mistake as error:
+    except YamlError as error:
         raise InvalidInput(f"seeds: {error}", suggestions=error.suggestions) from None
 
 
@@ -43,14 +43,14 @@ def _topic(name: str, key: yaml.Node, value: yaml.Node) -> Topic:
     for field, field_key, words in fields:
         if field not in _FIELDS:
             message = f"{quoted(name)} can have `keywords` and `banned`, but not {quoted(field)}."
-            raise Mistake(field_key, message, near_matches(field, _FIELDS))
+            raise YamlError(field_key, message, near_matches(field, _FIELDS))
         lists[field] = _keywords(name, words)
     keywords, banned = lists.values()
     if not keywords:
-        raise Mistake(key, f"{quoted(name)} has no keywords. List some, as in `{_EXAMPLE}`.")
+        raise YamlError(key, f"{quoted(name)} has no keywords. List some, as in `{_EXAMPLE}`.")
     for word in banned:
         if word.lower() in map(str.lower, keywords):
-            raise Mistake(key, f"{quoted(name)} both has and bans {quoted(word)}. Remove one.")
+            raise YamlError(key, f"{quoted(name)} both has and bans {quoted(word)}. Remove one.")
     return Topic(name=name, label=name, keywords=keywords, banned_keywords=banned)
 
 
@@ -61,7 +61,7 @@ def _keywords(name: str, node: yaml.Node) -> tuple[str, ...]:
     for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
         # YAML reads `- #tag` as an empty item and a comment.
         if not isinstance(item, yaml.ScalarNode) or not item.value.strip():
-            raise Mistake(item, f"a keyword of {quoted(name)} is empty or nested. {QUOTE_ADVICE}")
+            raise YamlError(item, f"a keyword of {quoted(name)} is empty or nested. {QUOTE_ADVICE}")
         # Quotes keep a keyword whole.
         keywords += [text_of(item)] if item.style else _SEPARATOR.split(text_of(item))
     return clean_names(keywords)

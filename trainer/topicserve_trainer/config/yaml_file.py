@@ -12,7 +12,7 @@ from topicserve_core.errors import InvalidInput, quoted
 QUOTE_ADVICE = "Put quotes around a word or name that starts with a symbol or holds a colon."
 
 
-class Mistake(Exception):
+class YamlError(Exception):
     """Raise it inside `yaml_file`, which adds the file's name."""
 
     def __init__(self, node: yaml.Node, message: str, suggestions: list[str] | None = None) -> None:
@@ -39,7 +39,7 @@ def yaml_file(path: Path) -> Iterator[yaml.Node | None]:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = f"{error.problem}, {error.context}" if error.context else error.problem
         raise InvalidInput(f"{path}, line {line}: not YAML ({problem}). {QUOTE_ADVICE}") from None
-    except Mistake as error:
+    except YamlError as error:
         message = f"{path}, line {error.line}: {error}"
         raise InvalidInput(message, suggestions=error.suggestions) from None
 
@@ -55,7 +55,9 @@ def values_of(name: str, node: yaml.Node) -> list[str]:
     values = []
     for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
         if not isinstance(item, yaml.ScalarNode):
-            raise Mistake(item, f"{quoted(name)} takes a value, or a list of them. {QUOTE_ADVICE}")
+            raise YamlError(
+                item, f"{quoted(name)} takes a value, or a list of them. {QUOTE_ADVICE}"
+            )
         if item.style or item.value not in ("", "null", "~"):
             values.append(text_of(item))
     return values
@@ -69,8 +71,8 @@ def entries(
     for key, value in mapping.value:
         name = spell(clean_name(text_of(key))) if isinstance(key, yaml.ScalarNode) else ""
         if not name:
-            raise Mistake(key, "expected a name before the colon.")
+            raise YamlError(key, "expected a name before the colon.")
         if name in lines:
-            raise Mistake(key, f"{quoted(name)} is given twice. Join it with line {lines[name]}.")
+            raise YamlError(key, f"{quoted(name)} is given twice. Join it with line {lines[name]}.")
         lines[name] = key.start_mark.line + 1
         yield name, key, value

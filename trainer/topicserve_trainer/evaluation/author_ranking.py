@@ -3,7 +3,8 @@
 Each document's text is a query, and it is scored by the best rank among its true authors.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+import math
+from collections.abc import Collection, Iterable
 from itertools import islice
 
 from topicserve_core.authors.names import author_id
@@ -58,7 +59,7 @@ def score_rankings(
     min_documents: int = MIN_DOCUMENTS,
 ) -> AuthorRanking:
     """rankings: for each query, author ids, best first."""
-    ranks = list(_ranks_found(queries, rankings))
+    ranks = [_best_rank(query, ranking) for query, ranking in zip(queries, rankings, strict=True)]
     return AuthorRanking(
         mean_reciprocal_rank=sum(1 / rank for rank in ranks) / len(queries),
         top_10_rate=sum(rank <= 10 for rank in ranks) / len(queries),
@@ -68,10 +69,9 @@ def score_rankings(
     )
 
 
-def _ranks_found(queries: Iterable[Document], rankings: Iterable[Iterable[str]]) -> Iterator[int]:
-    for query, ranking in zip(queries, rankings, strict=True):
-        true_ids = set(map(author_id, query.authors))
-        yield from islice((rank for rank, id in enumerate(ranking, 1) if id in true_ids), 1)
+def _best_rank(query: Document, ranking: Iterable[str]) -> float:
+    true_ids = set(map(author_id, query.authors))
+    return next((rank for rank, id in enumerate(ranking, 1) if id in true_ids), math.inf)
 
 
 def _rank(engine: Engine, text: str, min_documents: int) -> list[str]:

@@ -43,7 +43,7 @@ class Coherence(Record):
 
 
 class _Spans(NamedTuple):
-    """The windows that hold a word, each known by its first position. Both arrays rise."""
+    """Ranges of sliding windows that hold a word, by start position. Both arrays are sorted."""
 
     starts: Ints
     ends: Ints
@@ -59,7 +59,7 @@ def diversity(topics: Sequence[Sequence[str]], top: int = TOP_WORDS) -> float:
     return len(set(words)) / max(len(words), 1)
 
 
-class Reference:
+class ReferenceCorpus:
     """A corpus to count co-occurrence in. Reading it is the slow part, so keep it for reuse."""
 
     def __init__(self, texts: Iterable[str]) -> None:
@@ -92,7 +92,7 @@ class Reference:
         )
 
     def _find(self, terms: Iterable[str]) -> dict[str, Ints]:
-        """Where each word stands, or each phrase starts."""
+        """Each term's positions in the corpus. A phrase's are those of its first word."""
         unknown = len(self._word_ids)
         spelt = {
             term: [self._word_ids.get(word, unknown) for word in reference_words(term)] or [unknown]

@@ -1,8 +1,7 @@
 """Scores a stored model on a corpus, through the engine that serves it. Needs no torch."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 from topicserve_core.corpus import Document
@@ -10,11 +9,10 @@ from topicserve_core.corpus.document import text_digest
 from topicserve_core.engine import Engine
 from topicserve_core.errors import NotReady, did_you_mean, near_matches, quoted
 from topicserve_core.manifest import Manifest
-from topicserve_core.store.segments import StoredDocument
 from topicserve_core.store.store import Store
-from topicserve_trainer.evaluation.author_ranking import AuthorRanking, measure_author_ranking
-from topicserve_trainer.evaluation.coherence import TOP_WORDS, Coherence, Reference
-from topicserve_trainer.evaluation.predictions import LabelQuality, classification_metrics, predict
+from topicserve_trainer.evaluation.author_ranking import measure_author_ranking
+from topicserve_trainer.evaluation.coherence import TOP_WORDS, ReferenceCorpus
+from topicserve_trainer.evaluation.predictions import classification_metrics, predict
 from topicserve_trainer.progress import Progress, silent
 
 _LISTED = 10
@@ -22,54 +20,33 @@ _LISTED = 10
 _TOLERATED_OVERLAP = 0.02
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    documents: int
-    labelled_documents: int
-    # Those whose text the model was trained on; None if its documents were not to hand.
-    seen_in_training: int | None
-    # The corpus's labels that the model lacks, each with its number of documents.
-    unknown_labels: dict[str, int]
-    labels: LabelQuality
-    coherence: Coherence
-    author_ranking: AuthorRanking | None
-    warnings: list[str]
-
-    def figures(self) -> dict[str, Any]:
-        """All but the figures for each topic, ready for JSON."""
-        return {
-            "documents": self.documents,
-            "labelled_documents": self.labelled_documents,
-            "seen_in_training": self.seen_in_training,
-            **self.labels.model_dump(),
-            **self.coherence.model_dump(exclude={"c_v_by_topic", "npmi_by_topic"}),
-            "unknown_labels": self.unknown_labels,
-            "author_ranking": self.author_ranking and self.author_ranking.model_dump(),
-            "warnings": self.warnings,
-        }
-
-
-def evaluate(
+def evaluate_version(
+    store: Store,
+    manifest: Manifest,
     engine: Engine,
     documents: Sequence[Document],
-    reference: Reference | None = None,
-    *,
+    reference: ReferenceCorpus | None,
     min_confidence: float = 0.0,
-    trained_on: Collection[StoredDocument] = (),
     progress: Progress = silent,
-) -> Evaluation:
-    """The model sees only the texts. With no `reference`, coherence is counted in them too."""
+) -> dict[str, Any]:
+    """The figures of docs/evaluation.md, ready for JSON. The model sees only the texts.
+
+    With no `reference`, coherence is counted in the texts too.
+    """
     texts = [document.text for document in documents]
     progress("Scoring the documents", 0.3)
     quality = classification_metrics(predict(engine, texts, min_confidence), documents)
     progress("Scoring the topics", 0.6)
     words = [[word for word, _ in topic.words] for topic in engine.info.topics]
-    coherence = (reference or Reference(texts)).measure(words)
+    coherence = (reference or ReferenceCorpus(texts)).measure(words)
 
     known = engine.info.labels
     sizes = Counter(label for document in documents for label in document.labels)
     unknown = {label: size for label, size in sizes.most_common() if known and label not in known}
-    trained = {text_digest(document.text) for document in trained_on if not document.held_out}
+    try:
+        trained = {text_digest(d.text) for d in store.stream_documents(manifest) if not d.held_out}
+    except NotReady:  # A copy of the store that is only for serving has no documents.
+        trained = set()
     seen = sum(text_digest(text) in trained for text in texts) if trained else None
 
     warnings = []
@@ -98,46 +75,25 @@ def evaluate(
         progress("Ranking authors", 0.7)
         if not (ranking := measure_author_ranking(engine, documents)):
             warnings.append("The model knows none of the corpus's authors, so none were ranked.")
-    labelled = sum(bool(document.labels) for document in documents)
-    return Evaluation(len(texts), labelled, seen, unknown, quality, coherence, ranking, warnings)
 
-
-def evaluate_version(
-    store: Store,
-    manifest: Manifest,
-    engine: Engine,
-    documents: Sequence[Document],
-    reference: Reference | None,
-    min_confidence: float,
-    progress: Progress = silent,
-) -> dict[str, Any]:
-    """Every figure of a stored version and of each of its topics, ready for JSON."""
-    try:
-        trained_on = store.documents(manifest)
-    except NotReady:  # A copy of the store that is only for serving has none.
-        trained_on = []
-    result = evaluate(
-        engine,
-        documents,
-        reference,
-        min_confidence=min_confidence,
-        trained_on=trained_on,
-        progress=progress,
+    by_topic = zip(
+        manifest.topics, coherence.c_v_by_topic, coherence.npmi_by_topic, words, strict=True
     )
-    scores = zip(
-        manifest.topics, result.coherence.c_v_by_topic, result.coherence.npmi_by_topic, strict=True
-    )
-    topics = [
-        {
-            "id": topic.id,
-            "name": topic.name,
-            "c_v": c_v,
-            "npmi": npmi,
-            "words": [word for word, _ in topic.words[:TOP_WORDS]],
-        }
-        for topic, c_v, npmi in sorted(scores, key=lambda row: row[0].id)
-    ]
-    return {"model": manifest.reference, **result.figures(), "topics": topics}
+    return {
+        "model": manifest.reference,
+        "documents": len(texts),
+        "labelled_documents": sum(bool(document.labels) for document in documents),
+        "seen_in_training": seen,
+        **quality.model_dump(),
+        **coherence.model_dump(exclude={"c_v_by_topic", "npmi_by_topic"}),
+        "unknown_labels": unknown,
+        "author_ranking": ranking and ranking.model_dump(),
+        "warnings": warnings,
+        "topics": [
+            {"id": topic.id, "name": topic.name, "c_v": c_v, "npmi": npmi, "words": own[:TOP_WORDS]}
+            for topic, c_v, npmi, own in sorted(by_topic, key=lambda row: row[0].id)
+        ],
+    }
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -1,15 +1,17 @@
-"""What a model said of some documents, and how that compares with their labels."""
+"""A model's predictions for some documents, and their classification metrics."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
+from sklearn.metrics.cluster import contingency_matrix
 
-from topicserve_core.analysis.vocabulary import Features
 from topicserve_core.corpus import Document
-from topicserve_core.engine import Engine, Options, Scores
-from topicserve_core.intervals import wilson_interval
+from topicserve_core.engine import Engine
+from topicserve_core.inference.scoring import TopicScorer
 from topicserve_core.io.arrays import Floats, Ints, Mask
+from topicserve_core.manifest import ModelInfo
 from topicserve_core.record import Record
 from topicserve_trainer.evaluation import metrics
 from topicserve_trainer.evaluation.validation import engine_logits
@@ -17,7 +19,7 @@ from topicserve_trainer.evaluation.validation import engine_logits
 
 class Predictions(NamedTuple):
     labels: list[str]
-    # [documents, labels]. Minus infinity for a document that the model cannot read.
+    # [documents, labels], from 0 to 1. All 0 for a document with no known word.
     scores: Floats
     # [documents, labels]: the labels said to apply.
     selected: Mask
@@ -25,6 +27,29 @@ class Predictions(NamedTuple):
     topics: Ints
     # [documents]: whether a caller would get no label.
     abstained: Mask
+
+    @classmethod
+    def of(cls, info: ModelInfo, logits: Floats, readable: Mask, min_confidence: float = 0) -> Self:
+        """What `Engine.results` says, as arrays."""
+        scorer = TopicScorer.of(info)
+        weights, scores = scorer(logits)
+        scores, topics = scores * readable[:, None], weights.argmax(axis=1)
+        selected = scorer.selected(scores) & readable[:, None] if info.labels else scores > 0
+        has_label = np.array([topic.label is not None for topic in info.topics])[topics]
+        answered = readable & has_label & (scores.max(axis=1, initial=0) >= min_confidence)
+        return cls(info.labels, scores, selected, np.where(readable, topics, -1), ~answered)
+
+    def against(self, documents: Sequence[Document]) -> tuple[Self, Mask]:
+        """The rows of the documents that have labels, and their truth [rows, labels].
+
+        Labels that the model lacks are added as last columns. They score 0, and so count as wrong.
+        """
+        rows = [row for row, document in enumerate(documents) if document.labels]
+        unknown = {label for document in documents for label in document.labels} - {*self.labels}
+        labels, padding = [*self.labels, *sorted(unknown)], ((0, 0), (0, len(unknown)))
+        scores, selected = np.pad(self.scores[rows], padding), np.pad(self.selected[rows], padding)
+        labelled = type(self)(labels, scores, selected, self.topics[rows], self.abstained[rows])
+        return labelled, metrics.multi_hot((documents[row].labels for row in rows), labels)
 
 
 class LabelQuality(Record):
@@ -47,63 +72,34 @@ class LabelQuality(Record):
 
 def predict(engine: Engine, texts: Sequence[str], min_confidence: float = 0.0) -> Predictions:
     """The answers that a caller would get."""
-    return predict_from_logits(engine, *engine_logits(engine, texts), min_confidence)
-
-
-def predict_from_logits(
-    engine: Engine, logits: Floats, readable: Mask, min_confidence: float = 0.0
-) -> Predictions:
-    labels = engine.info.labels
-    weights, scores = engine.scorer(logits)
-    no_terms = Features(np.empty(0), np.empty(0, int), np.zeros(len(logits) + 1, int))
-    scored = Scores(no_terms, logits, weights, scores, readable.astype(float), 0.0)
-    results = engine.results(scored, Options(1, min_confidence))
-    selected = engine.scorer.selected(scores) if labels else scores > 0
-    return Predictions(
-        labels,
-        np.where(readable[:, None], scores, -np.inf),
-        selected & readable[:, None],
-        np.where(readable, weights.argmax(axis=1), -1),
-        np.array([result.label is None for result in results], bool),
-    )
+    return Predictions.of(engine.info, *engine_logits(engine, texts), min_confidence)
 
 
 def classification_metrics(predictions: Predictions, documents: Sequence[Document]) -> LabelQuality:
     """Documents with no label count only towards the share of abstentions."""
     abstained_share = float(predictions.abstained.mean()) if predictions.labels else None
-    rows = [row for row, document in enumerate(documents) if document.labels]
-    if not rows:
+    labelled, truth = predictions.against(documents)
+    if not len(truth):
         return LabelQuality(abstained_share=abstained_share)
-    true_labels = [documents[row].labels for row in rows]
-    # Labels that the model lacks come last. They are never offered, so they count against it.
-    names = dict.fromkeys([*predictions.labels, *(name for own in true_labels for name in own)])
-    columns = {name: column for column, name in enumerate(names)}
-    first_labels = np.array([columns[own[0]] for own in true_labels])
-    purity = metrics.purity(predictions.topics[rows], first_labels)
-    nmi = metrics.normalized_mutual_information(predictions.topics[rows], first_labels)
+    classes = [labelled.labels.index(d.labels[0]) for d in documents if d.labels]
+    purity = contingency_matrix(classes, labelled.topics).max(axis=0).sum() / len(classes)
+    nmi = normalized_mutual_info_score(classes, labelled.topics)
     if not predictions.labels:
         return LabelQuality(purity=purity, nmi=nmi)
 
-    truth = np.zeros((len(rows), len(names)), bool)
-    for row, own in enumerate(true_labels):
-        truth[row, [columns[name] for name in own]] = True
-    padding = (0, 0), (0, len(names) - len(predictions.labels))
-    scores = np.pad(predictions.scores[rows], padding, constant_values=-np.inf)
-    best = scores.max(axis=1)
-    right = metrics.is_right(scores, truth) & (best > -np.inf)
-    answered = right[~predictions.abstained[rows]]
-    macro_f1, micro_f1 = metrics.f1_scores(np.pad(predictions.selected[rows], padding), truth)
-    low, high = wilson_interval(right.mean(), len(right))
+    scores = labelled.scores
+    correct = metrics.is_correct(metrics.best_labels(scores), truth)
+    answered = correct[~labelled.abstained]
+    macro_f1, micro_f1 = metrics.f1_scores(labelled.selected, truth)
+    varies = truth.any(axis=0) & ~truth.all(axis=0)  # The other labels have no ROC curve.
     return LabelQuality(
-        accuracy=right.mean(),
-        accuracy_low=low,
-        accuracy_high=high,
+        **metrics.accuracy_figures(correct),
         macro_f1=macro_f1,
         micro_f1=micro_f1,
-        auc=metrics.macro_auc(scores, truth),
+        auc=roc_auc_score(truth[:, varies], scores[:, varies]) if varies.any() else None,
         top_3_accuracy=metrics.top_k_accuracy(scores, truth, 3),
         top_5_accuracy=metrics.top_k_accuracy(scores, truth, 5),
-        calibration_error=metrics.calibration_error(best.clip(0, 1), right),
+        calibration_error=metrics.calibration_error(scores.max(axis=1), correct),
         abstained_share=abstained_share,
         answered_accuracy=answered.mean() if len(answered) else None,
         purity=purity,

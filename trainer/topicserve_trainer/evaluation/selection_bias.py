@@ -15,11 +15,11 @@ from topicserve_trainer.evaluation.metrics import is_precise
 
 # Fewer labels hide too large a bias.
 MIN_TESTED = 100
-# A random sample exceeds these numbers of standard errors once in a hundred, and once in 1,000.
-_SUSPECT, _BEYOND_DOUBT = 2.5, 3.3
-# The same as the latter, for the Kolmogorov-Smirnov statistic.
-_KS_BEYOND_DOUBT = 1.95
-# However many documents there are, a shift in rank of this standard error does no harm.
+# Critical z values, for p of about 0.01 and 0.001.
+_Z_WEAK, _Z_STRONG = 2.5, 3.3
+# The Kolmogorov-Smirnov critical value for p = 0.001.
+_KS_STRONG = 1.95
+# A floor, so that a very large sample is not rejected for a harmless shift.
 _MIN_STANDARD_ERROR = 0.012
 # Below this accuracy the documents are mostly mistakes, and above the other only confirmations.
 _MIN_ACCURACY, _MAX_ACCURACY = 0.25, 0.98
@@ -40,33 +40,33 @@ def ranks_among(weights: Floats, reference: Floats) -> Floats:
 
 
 def is_plainly_biased(arrivals: Sequence[Arrival], reference_size: int) -> bool:
-    """Whether they were picked, beyond doubt. This may be asked again as more arrive."""
+    """Whether the bias is clear. The test is strict enough to repeat as the sample grows."""
     noise = _standard_error(len(arrivals), reference_size) * math.sqrt(12)
     ranks = np.sort([(a.confidence_rank, a.topic_rank) for a in arrivals], axis=0)
     uniform = (np.arange(len(ranks))[:, None] + 0.5) / len(ranks)
-    right = _right(arrivals)
-    shortfall = _MIN_ACCURACY * len(right) - sum(right)
+    correct = _known_outcomes(arrivals)
+    shortfall = _MIN_ACCURACY * len(correct) - sum(correct)
     return bool(
-        abs(_shift(arrivals, reference_size)) > _BEYOND_DOUBT
-        or np.abs(ranks - uniform).max() > _KS_BEYOND_DOUBT * noise
-        or shortfall > _SUSPECT * math.sqrt(len(right) * _MIN_ACCURACY * (1 - _MIN_ACCURACY))
+        abs(_confidence_z(arrivals, reference_size)) > _Z_STRONG
+        or np.abs(ranks - uniform).max() > _KS_STRONG * noise
+        or shortfall > _Z_WEAK * math.sqrt(len(correct) * _MIN_ACCURACY * (1 - _MIN_ACCURACY))
     )
 
 
-def are_enough(arrivals: Sequence[Arrival], already_scored: int) -> bool:
-    """To be tested. The more of them were mistakes, the more it takes to rule a bias out."""
-    right = _right(arrivals)
-    accuracy = float(np.mean(right)) if right else 1.0
+def is_large_enough(arrivals: Sequence[Arrival], already_scored: int) -> bool:
+    """Whether the sample is large enough to test. A lower accuracy needs more documents."""
+    correct = _known_outcomes(arrivals)
+    accuracy = float(np.mean(correct)) if correct else 1.0
     return len(arrivals) >= MIN_TESTED and is_precise(accuracy, len(arrivals) + already_scored)
 
 
-def look_random(arrivals: Sequence[Arrival], reference_size: int) -> bool:
-    right, shift = _right(arrivals), _shift(arrivals, reference_size)
-    limit = _SUSPECT / 2 if right and np.mean(right) >= _MAX_ACCURACY else _SUSPECT
-    return -_SUSPECT < shift < limit and not is_plainly_biased(arrivals, reference_size)
+def looks_random(arrivals: Sequence[Arrival], reference_size: int) -> bool:
+    correct, z = _known_outcomes(arrivals), _confidence_z(arrivals, reference_size)
+    limit = _Z_WEAK / 2 if correct and np.mean(correct) >= _MAX_ACCURACY else _Z_WEAK
+    return -_Z_WEAK < z < limit and not is_plainly_biased(arrivals, reference_size)
 
 
-def _shift(arrivals: Sequence[Arrival], reference_size: int) -> float:
+def _confidence_z(arrivals: Sequence[Arrival], reference_size: int) -> float:
     """How much more confident the model was than usual, in standard errors (Mann-Whitney)."""
     mean = float(np.mean([arrival.confidence_rank for arrival in arrivals]))
     return (mean - 0.5) / _standard_error(len(arrivals), reference_size)
@@ -77,5 +77,5 @@ def _standard_error(count: int, reference_size: int) -> float:
     return max(math.sqrt((1 / count + 1 / max(reference_size, 1)) / 12), _MIN_STANDARD_ERROR)
 
 
-def _right(arrivals: Sequence[Arrival]) -> list[bool]:
+def _known_outcomes(arrivals: Sequence[Arrival]) -> list[bool]:
     return [arrival.was_right for arrival in arrivals if arrival.was_right is not None]

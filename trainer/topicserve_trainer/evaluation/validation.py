@@ -1,10 +1,10 @@
-"""A version's out-of-sample answers, on which all of its scores rest. Its checkpoint keeps them.
+"""A version's out-of-sample logits, which all of its scores come from. Its checkpoint keeps them.
 
-A held-out document's answer is the version's own. A fold's come from the model trained without it.
+For a held-out document they are the version's own; for one in a fold, the fold's model's.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -13,12 +13,12 @@ import numpy as np
 from topicserve_core.corpus.document import text_digest
 from topicserve_core.engine import Engine
 from topicserve_core.io.arrays import Floats, Ints, Mask, read_arrays, write_arrays
-from topicserve_core.manifest import Manifest
+from topicserve_core.manifest import Manifest, ModelInfo
 from topicserve_core.store.segments import StoredDocument
 from topicserve_core.store.store import Store
+from topicserve_trainer.evaluation.metrics import multi_hot
 
 _FILE = "validation.safetensors"
-_BATCH_SIZE = 512
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Validation:
 
     @classmethod
     def read(cls, checkpoint: Path, documents: Iterable[StoredDocument], engine: Engine) -> Self:
-        """The answers for any of these documents, of the version whose engine is given."""
+        """The stored rows for these documents. `engine` is the same version's."""
         scored = [d for d in documents if d.held_out or d.fold is not None]
         if not (checkpoint / _FILE).exists():  # Format 1 held out all that it scored.
             return cls.by_engine(engine, [document for document in scored if document.held_out])
@@ -60,11 +60,9 @@ class Validation:
     ) -> Self:
         """As `read`. A version that keeps no documents has none."""
         checkpoint = store.checkpoint(manifest) if documents else None
-        return (
-            cls.read(checkpoint.path, documents, engine)
-            if checkpoint
-            else cls.by_engine(engine, [])
-        )
+        if checkpoint is None:
+            return cls.by_engine(engine, [])
+        return cls.read(checkpoint.path, documents, engine)
 
     def write(self, checkpoint: Path) -> None:
         arrays = {name: value for name, value in vars(self).items() if name != "documents"}
@@ -78,7 +76,7 @@ class Validation:
         return type(self)(documents, self.logits[rows], self.readable[rows], self.best_labels[rows])
 
     def __add__(self, other: Self) -> Self:
-        """With those of the other's texts that this lacks."""
+        """The union. For a text that both have, this one's row is kept."""
         other = other[~np.isin(other.digests, self.digests)]
         return type(self)(
             [*self.documents, *other.documents],
@@ -96,19 +94,17 @@ class Validation:
         """The documents that accuracy is taken on."""
         return np.array([d.fold is not None and bool(d.labels) for d in self.documents], bool)
 
-    def shared_with(self, later: Self) -> tuple[Self, Ints]:
-        """These answers for the texts that both have, as `later` labels them, and its rows."""
-        _, own, theirs = np.intersect1d(self.digests, later.digests, return_indices=True)
-        return replace(self[own], documents=later[theirs].documents), theirs
+    def truth(self, info: ModelInfo) -> Mask:
+        """[documents, labels]"""
+        return multi_hot((document.labels for document in self.documents), info.labels)
 
 
 def engine_logits(engine: Engine, texts: Sequence[str]) -> tuple[Floats, Mask]:
     """[texts, topics], and which texts have a known word."""
-    logits, readable = [], []
-    for start in range(0, max(len(texts), 1), _BATCH_SIZE):
-        scores = engine.score(texts[start : start + _BATCH_SIZE])
+    logits, readable = [np.empty((0, len(engine.info.topics)), np.float32)], [np.empty(0, bool)]
+    for _, scores in engine.score_batches(texts):
         logits.append(scores.logits)
-        readable.append(scores.known_word_share > 0)
+        readable.append(scores.readable)
     return np.concatenate(logits), np.concatenate(readable)
 
 

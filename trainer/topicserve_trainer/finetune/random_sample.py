@@ -1,4 +1,4 @@
-"""Lets the labels of fine-tunes score a model that has too few, if they are a random sample."""
+"""Adds fine-tunes' labels to the cross-validation folds, if they look like a random sample."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from topicserve_core.io.arrays import Floats
 from topicserve_core.store.segments import Arrival, StoredDocument
 from topicserve_trainer.data.split import ENOUGH_SCORED, assign_folds
 from topicserve_trainer.evaluation import selection_bias
-from topicserve_trainer.evaluation.scores import truth_of
+from topicserve_trainer.evaluation.metrics import best_labels, is_correct
 from topicserve_trainer.evaluation.validation import Validation
 
 _MAX_REFERENCE = 4_000
@@ -24,10 +24,10 @@ def extend_sample(
     engine: Engine,
     validation: Validation,
 ) -> tuple[list[StoredDocument], list[str]]:
-    """The documents, with the newly labelled waiting or in folds, and a warning if refused.
+    """The documents with their folds updated, and a warning if the sample was found to be biased.
 
-    `new` have their first label. `unlabelled` are the base version's documents with none, and
-    `engine` and `validation` are the base version's too.
+    `new` have just got their first label. They wait until there are enough of them to test.
+    `unlabelled`, `engine` and `validation` are the base version's.
     """
     scored = len({text_digest(d.text) for d in documents if d.fold is not None})
     if not new or scored >= ENOUGH_SCORED:
@@ -40,8 +40,8 @@ def extend_sample(
 
     arrivals, folds, warnings = list(waiting.values()), {}, []
     is_biased = selection_bias.is_plainly_biased(arrivals, reference_size)
-    if is_biased or selection_bias.are_enough(arrivals, scored):
-        if selection_bias.look_random(arrivals, reference_size):
+    if is_biased or selection_bias.is_large_enough(arrivals, scored):
+        if selection_bias.looks_random(arrivals, reference_size):
             folds = assign_folds(waiting, scored)
         else:
             warnings.append(
@@ -64,12 +64,12 @@ def _arrivals(
     engine: Engine,
     validation: Validation,
 ) -> tuple[dict[bytes, Arrival], int]:
-    """By digest, and the number of documents that most were ranked among."""
+    """The scores by text digest, and the size of the reference set that most were ranked in."""
 
     def weights(answers: Validation) -> Floats:
         return np.asarray(engine.scorer(answers.logits)[0] * answers.readable[:, None])
 
-    # A model is surer of a text that it has trained on, so those are ranked among their like.
+    # Confidence is higher on training texts, so those are ranked among other training texts.
     trained = [document for document in unlabelled if not document.held_out]
     seen = Validation.by_engine(engine, trained[:: len(trained) // _MAX_REFERENCE + 1])
     answers = Validation.by_engine(engine, new)
@@ -81,11 +81,9 @@ def _arrivals(
         selection_bias.ranks_among(weights(answers), weights(seen)),
         selection_bias.ranks_among(weights(answers), weights(validation)),
     )
-    truth = truth_of(answers, engine.info)
-    scores = engine.scorer(answers.logits)[1]
-    outcomes = [
-        bool(t[s.argmax()]) if t.any() else None for s, t in zip(scores, truth, strict=True)
-    ]
+    truth = answers.truth(engine.info)
+    correct = is_correct(best_labels(engine.scorer(answers.logits)[1]), truth)
+    outcomes = [bool(c) if t.any() else None for c, t in zip(correct, truth, strict=True)]
     arrivals = map(Arrival, *ranks.round(4).T.tolist(), outcomes)
     reference = seen if was_seen.mean() > 0.5 else validation
     return dict(zip(digests, arrivals, strict=True)), len(reference)

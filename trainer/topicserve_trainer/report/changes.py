@@ -10,9 +10,10 @@ from topicserve_core.engine import Engine
 from topicserve_core.errors import NotFound, NotReady
 from topicserve_core.inference.runtime import Device
 from topicserve_core.intervals import MIN_SCORED
-from topicserve_core.manifest import Manifest, Topic
+from topicserve_core.manifest import NEW_TOPIC, Manifest, Topic
 from topicserve_core.store.store import Store
-from topicserve_trainer.evaluation.predictions import classification_metrics, predict_from_logits
+from topicserve_trainer.evaluation.comparison import Comparison
+from topicserve_trainer.evaluation.predictions import classification_metrics
 from topicserve_trainer.evaluation.validation import Validation
 
 _TOP_WORDS = 10
@@ -61,20 +62,16 @@ class Changes:
     # Each measure before and after, on the same held-out documents.
     scores: dict[str, tuple[float, float]] = field(default_factory=dict)
     topics: list[TopicChange] = field(default_factory=list)
-    # How many held-out documents both versions read, how many changed topic, and the main ways.
+    # How many held-out documents both versions read, how many changed topic, and the top moves.
     compared: int = 0
     moved: int = 0
     moves: list[Move] = field(default_factory=list)
 
 
 def changes_from_parent(
-    store: Store,
-    manifest: Manifest,
-    engine: Engine,
-    validation: Validation,
-    device: Device,
+    store: Store, manifest: Manifest, validation: Validation, device: Device
 ) -> Changes | None:
-    """`engine` and `validation` are this version's."""
+    """`validation` is this version's."""
     if manifest.parent_version is None:
         return None
     changes = Changes()
@@ -82,7 +79,8 @@ def changes_from_parent(
         changes.scores = _paired(assessment.before, assessment.after)
     try:
         changes.parent = parent = store.manifest(f"{manifest.model}@{manifest.parent_version}")
-        changes.topics = _topic_changes(parent.topics, manifest.topics)
+        sources, targets = ({t.id: t for t in version.topics} for version in (parent, manifest))
+        changes.topics = _topic_changes(sources, targets)
         parent_engine = Engine.open(store, parent.reference, device)
         before = Validation.stored(store, parent, validation.documents, parent_engine)
         learnt = {text_digest(d.text) for d in store.stream_documents(parent) if d.labels}
@@ -90,18 +88,14 @@ def changes_from_parent(
         before += Validation.by_engine(parent_engine, unseen if parent.segments else [])
     except (NotFound, NotReady):
         return changes
-    before, rows = before.shared_with(validation)
-    earlier = predict_from_logits(parent_engine, before.logits, before.readable)
-    predictions = predict_from_logits(engine, validation.logits[rows], validation.readable[rows])
-    if not assessment and before.is_scored.sum() >= MIN_SCORED:
-        qualities = (
-            classification_metrics(p, before.documents).model_dump() for p in (earlier, predictions)
-        )
-        changes.scores = _paired(*qualities)
-    winners = zip(earlier.topics.tolist(), predictions.topics.tolist(), strict=True)
-    pairs = Counter(pair for pair in winners if -1 not in pair)
-    moves = [Move(parent.topics[a], manifest.topics[b], n) for (a, b), n in pairs.most_common()]
-    moves = [move for move in moves if move.source.id != move.target.id]
+    comparison = Comparison(parent, before, manifest, validation)
+    if not assessment and comparison.before.is_scored.sum() >= MIN_SCORED:
+        old = classification_metrics(comparison.old, comparison.before.documents)
+        new = classification_metrics(comparison.new, comparison.before.documents)
+        changes.scores = _paired(old.model_dump(), new.model_dump())
+    ids = zip(comparison.old_ids.tolist(), comparison.new_ids.tolist(), strict=True)
+    pairs = Counter(pair for pair in ids if NEW_TOPIC not in pair)
+    moves = [Move(sources[a], targets[b], n) for (a, b), n in pairs.most_common() if a != b]
     changes.compared, changes.moved = pairs.total(), sum(move.documents for move in moves)
     changes.moves = moves[:_MOVES]
     return changes
@@ -115,9 +109,8 @@ def _paired(before: dict[str, float], after: dict[str, float]) -> dict[str, tupl
     }
 
 
-def _topic_changes(before: Sequence[Topic], after: Sequence[Topic]) -> list[TopicChange]:
+def _topic_changes(old: dict[int, Topic], new: dict[int, Topic]) -> list[TopicChange]:
     """Edits come first, and then the largest shifts in size."""
-    old, new = ({topic.id: topic for topic in topics} for topics in (before, after))
     changes = [_compare(old.get(id), new.get(id)) for id in old | new]
     notable = [c for c in changes if c.edited or any(c.words) or abs(c.shift) >= _NOTABLE_SHARE]
     return sorted(notable, key=lambda change: (not change.edited, -abs(change.shift)))

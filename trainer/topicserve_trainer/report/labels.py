@@ -9,7 +9,7 @@ import numpy as np
 
 from topicserve_core.corpus import Document
 from topicserve_core.io.arrays import Floats, Mask
-from topicserve_trainer.evaluation.metrics import confidence_bins
+from topicserve_trainer.evaluation.metrics import best_labels, confidence_bins, is_correct
 from topicserve_trainer.evaluation.predictions import (
     LabelQuality,
     Predictions,
@@ -38,7 +38,7 @@ class LabelRow(NamedTuple):
 
 
 class Band(NamedTuple):
-    """Some documents' number and accuracy, with their mean or their least confidence."""
+    """A bin of the calibration curve with its mean confidence, or all above a threshold."""
 
     confidence: float
     accuracy: float
@@ -59,52 +59,43 @@ class LabelCheck:
     thresholds: list[Band]
 
 
-def check_labels(predictions: Predictions, documents: Sequence[Document]) -> LabelCheck | None:
-    """None unless both the model and some of the documents have labels."""
-    rows = [row for row, document in enumerate(documents) if document.labels]
-    if not rows or not predictions.labels:
-        return None
-    others = {label for row in rows for label in documents[row].labels} - set(predictions.labels)
-    labels = [*predictions.labels, *sorted(others)]
-    number = {label: column for column, label in enumerate(labels)}
-    own = [[number[label] for label in documents[row].labels] for row in rows]
-
-    scores = predictions.scores[rows]
-    best = np.where(predictions.topics[rows] == -1, -1, scores.argmax(axis=1)).tolist()
+def check_labels(predictions: Predictions, documents: Sequence[Document]) -> LabelCheck:
+    """The model must have labels, and so must some of the documents."""
+    labelled, truth = predictions.against(documents)
+    labels, predicted = labelled.labels, best_labels(labelled.scores)
+    correct = is_correct(predicted, truth)
     # A document with several labels counts once: under the predicted one, if that is among them.
-    pairs = [(b if b in given else given[0], b) for given, b in zip(own, best, strict=True)]
-    cells = [Cell(*pair, count) for pair, count in Counter(pairs).most_common()]
+    given = np.where(correct, predicted, [labels.index(d.labels[0]) for d in documents if d.labels])
+    pairs = Counter(zip(given.tolist(), predicted.tolist(), strict=True))
+    cells = [Cell(*pair, count) for pair, count in pairs.most_common()]
 
-    right = np.array([given == predicted for given, predicted in pairs])
-    confidence = scores.max(axis=1).clip(0, 1)
-    bins, answered = confidence_bins(confidence), ~predictions.abstained[rows]
+    confidence = labelled.scores.max(axis=1)
+    bins, answered = confidence_bins(confidence), ~labelled.abstained
     return LabelCheck(
-        documents=len(rows),
+        documents=len(truth),
         quality=classification_metrics(predictions, documents),
         labels=labels,
         model_label_count=len(predictions.labels),
         cells=cells,
-        rows=_label_rows(labels, own, predictions.selected[rows], cells),
-        bins=[_band(confidence[bins == n].mean(), right[bins == n]) for n in np.unique(bins)],
-        thresholds=_thresholds(confidence[answered], right[answered]),
+        rows=_label_rows(labels, truth, labelled.selected, cells),
+        bins=[_band(confidence[bins == n].mean(), correct[bins == n]) for n in np.unique(bins)],
+        thresholds=_thresholds(confidence[answered], correct[answered]),
     )
 
 
-def _band(confidence: float, right: Mask) -> Band:
-    return Band(float(confidence), float(right.mean()), len(right))
+def _band(confidence: float, correct: Mask) -> Band:
+    return Band(float(confidence), float(correct.mean()), len(correct))
 
 
-def _thresholds(confidence: Floats, right: Mask) -> list[Band]:
-    return [_band(t, right[confidence >= t]) for t in _THRESHOLDS if (confidence >= t).any()]
+def _thresholds(confidence: Floats, correct: Mask) -> list[Band]:
+    return [_band(t, correct[confidence >= t]) for t in _THRESHOLDS if (confidence >= t).any()]
 
 
 def _label_rows(
-    labels: list[str], own: list[list[int]], selected: Mask, cells: list[Cell]
+    labels: list[str], truth: Mask, selected: Mask, cells: list[Cell]
 ) -> list[LabelRow]:
-    """`cells` are in falling order of size."""
-    chosen = [np.flatnonzero(row).tolist() for row in selected]
-    given, picked = (Counter(n for row in rows for n in row) for rows in (own, chosen))
-    hits = Counter(n for a, b in zip(own, chosen, strict=True) for n in a if n in b)
+    """`cells` are sorted by size, largest first."""
+    given, picked, hits = (m.sum(axis=0).tolist() for m in (truth, selected, truth & selected))
     worst = {c.given: c for c in reversed(cells) if c.predicted not in (c.given, -1)}
     rows = [
         LabelRow(

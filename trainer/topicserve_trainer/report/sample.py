@@ -20,15 +20,14 @@ from topicserve_trainer.progress import Progress
 
 _MAX_DOCUMENTS = 50_000
 # A sentence encoder takes a hundred times as long over each.
-_MAX_AS_SENTENCES = 1_000
-_BATCH_SIZE = 500
+_MAX_DOCUMENTS_WITH_SENTENCES = 1_000
 
 
 def choose_documents(
     store: Store, manifest: Manifest, *, slow: bool
 ) -> tuple[list[Document], list[StoredDocument]]:
-    """A repeatable random choice of all documents, and the scored ones. Memory holds no others."""
-    limit = _MAX_AS_SENTENCES if slow else _MAX_DOCUMENTS
+    """A seeded random sample, and the validation documents. The rest are only streamed."""
+    limit = _MAX_DOCUMENTS_WITH_SENTENCES if slow else _MAX_DOCUMENTS
     random = np.random.default_rng(0)
     wanted = set(random.permutation(manifest.document_count)[:limit].tolist())
     chosen: list[Document] = []
@@ -52,15 +51,12 @@ class Sample:
         """Those with no known word are left out, as are those that only stand for a keyword."""
         read: list[Document] = []
         weights, terms = [], []
-        for start in range(0, len(documents), _BATCH_SIZE):
-            progress("Scoring the documents", start / len(documents))
-            batch = documents[start : start + _BATCH_SIZE]
-            scores = engine.score([document.text for document in batch])
-            real = [document.id != keyword_document(document.text).id for document in batch]
-            known = (scores.known_word_share > 0) & np.array(real)
-            read += compress(batch, known)
-            weights.append(scores.topics[known].astype(np.float32))
-            terms.append(scores.features.matrix(len(engine.analyzer.vocabulary))[known])
+        for batch, scores in engine.score_batches(documents, lambda document: document.text):
+            kept = scores.readable & [d.id != keyword_document(d.text).id for d in batch]
+            read += compress(batch, kept)
+            weights.append(scores.topics[kept].astype(np.float32))
+            terms.append(scores.features.matrix(len(engine.analyzer.vocabulary))[kept])
+            progress("Scoring the documents", len(read) / len(documents))
         return cls(read, np.concatenate(weights), sparse.vstack(terms, format="csr"))
 
     @classmethod

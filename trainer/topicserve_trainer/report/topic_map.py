@@ -16,7 +16,7 @@ from topicserve_core.io.arrays import Floats
 from topicserve_trainer.fantom.space import SharedSpace
 from topicserve_trainer.report.topics import TopicCard
 
-# The topics share these out, within the limits for each.
+# The number of points in all, and the range for one topic.
 _WORDS, _WORDS_EACH = 280, (2, 14)
 _AUTHORS, _AUTHORS_EACH = 80, (1, 5)
 _DESCRIBING_WORDS = 20
@@ -46,15 +46,15 @@ class TopicMap:
 
 
 def topic_map(engine: Engine, cards: Sequence[TopicCard], space: SharedSpace | None) -> TopicMap:
-    points = _choose(cards)
+    points = _choose_points(cards)
     if space:
         points, vectors = _embeddings(space, cards, points)
     else:
-        vectors = _readings(engine, cards, points)
+        vectors = _logit_shifts(engine, cards, points)
     return TopicMap(points, _spread(_project(vectors)).round(4).tolist(), embedded=bool(space))
 
 
-def _choose(cards: Sequence[TopicCard]) -> list[Point]:
+def _choose_points(cards: Sequence[TopicCard]) -> list[Point]:
     """A word or author of several topics appears once, for the one that ranks it highest."""
     word_count = np.clip(_WORDS // len(cards), *_WORDS_EACH)
     author_count = np.clip(_AUTHORS // len(cards), *_AUTHORS_EACH)
@@ -74,7 +74,7 @@ def _choose(cards: Sequence[TopicCard]) -> list[Point]:
 def _embeddings(
     space: SharedSpace, cards: Sequence[TopicCard], points: Sequence[Point]
 ) -> tuple[list[Point], Floats]:
-    """Only authors with several documents have one."""
+    """The points that have an embedding. An author needs several documents to get one."""
     vectors = {
         "topic": {card.topic.name: space.topic_vectors[card.column] for card in cards},
         "word": dict(zip(space.words, space.word_vectors, strict=True)),
@@ -84,7 +84,7 @@ def _embeddings(
     return known, np.array([vectors[p.kind][p.author_id or p.name] for p in known])
 
 
-def _readings(engine: Engine, cards: Sequence[TopicCard], points: Sequence[Point]) -> Floats:
+def _logit_shifts(engine: Engine, cards: Sequence[TopicCard], points: Sequence[Point]) -> Floats:
     """How a word alone, or a topic's or an author's words, move the encoder's logits."""
     words = {("topic", card.topic.name): card.topic.words for card in cards}
     if authors := [point for point in points if point.kind == "author"]:

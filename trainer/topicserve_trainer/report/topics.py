@@ -21,7 +21,7 @@ _MIN_AUTHOR_WEIGHT = 0.05
 
 
 @dataclass(frozen=True)
-class Typical:
+class Exemplar:
     id: str
     weight: float
     # Empty unless text was asked for, so that no template can show it by mistake.
@@ -36,7 +36,7 @@ class TopicCard:
     # The same for all topics of one label, and from 0 up in the order of the cards.
     group: int
     authors: list[Author]
-    documents: list[Typical]
+    documents: list[Exemplar]
 
 
 def topic_cards(engine: Engine, sample: Sample | None, *, include_text: bool) -> list[TopicCard]:
@@ -64,7 +64,9 @@ def _top_authors(engine: Engine, topic: Topic) -> list[Author]:
     ]
 
 
-def _typical(sample: Sample, column: int, rows: list[int], include_text: bool) -> Iterator[Typical]:
+def _typical(
+    sample: Sample, column: int, rows: list[int], include_text: bool
+) -> Iterator[Exemplar]:
     """Best first. Many weights are nearly 1, so closeness to the topic's mean document decides."""
     terms, weights = sample.terms[rows], sample.weights[rows, column]
     closeness = terms @ (weights @ terms)
@@ -75,4 +77,4 @@ def _typical(sample: Sample, column: int, rows: list[int], include_text: bool) -
         if (key := text or document.id) not in seen:
             seen.add(key)
             excerpt = text[:_EXCERPT_LENGTH] + "…" * (len(text) > _EXCERPT_LENGTH)
-            yield Typical(document.id, float(weights[place]), excerpt if include_text else "")
+            yield Exemplar(document.id, float(weights[place]), excerpt if include_text else "")

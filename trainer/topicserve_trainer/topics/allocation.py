@@ -25,17 +25,18 @@ def plan_topics(
     """Labelled topics first, then those with no label.
 
     `seeded` topics come with keywords, and their labels get no others. Unless the settings give
-    a number, there are as many of each sort as in `live`, the version that is being retrained.
-    So too if its settings are `repeated` and its labels are the same: fine-tunes came later.
+    a number, each label has as many as in `live`, the version that is being retrained. The number
+    is also ignored if the settings are `repeated` from `live` and the labels are the same, since
+    fine-tunes may have added or merged topics since.
     """
     sizes = Counter(label for document in documents for label in document.labels)
-    seeded = _spelt_as_labels(seeded, sizes)
+    seeded = _match_label_case(seeded, sizes)
     taken = {topic.label for topic in seeded}
     counts = dict.fromkeys(sorted(set(sizes) - taken), 1)
-    least = len(seeded) + len(counts)
-    if least > MAX_TOPICS:
+    required = len(seeded) + len(counts)
+    if required > MAX_TOPICS:
         raise InvalidInput(
-            f"The corpus has {least:,} distinct labels, and a model takes {MAX_TOPICS:,} at "
+            f"The corpus has {required:,} distinct labels, and a model takes {MAX_TOPICS:,} at "
             "most. Check the labels field, or pass --ignore-labels."
         )
     splits_labels = settings.kind == "fantom" and bool(counts)
@@ -45,15 +46,15 @@ def plan_topics(
     unlabelled = settings.unlabelled_topics
 
     if settings.topics is not None:
-        spare = settings.topics - least - (unlabelled or 0)
+        spare = settings.topics - required - (unlabelled or 0)
         if spare < 0:
             raise InvalidInput(
-                f"--topics {settings.topics} is too few: the labels and seeds need {least}"
+                f"--topics {settings.topics} is too few: the labels and seeds need {required}"
                 + (f", and --unlabelled-topics {unlabelled} more." if unlabelled else "."),
                 field="topics",
             )
         if not splits_labels:
-            unlabelled = settings.topics - least
+            unlabelled = settings.topics - required
         for _ in range(spare if splits_labels else 0):
             counts[max(counts, key=lambda label: sizes[label] / counts[label])] += 1
     else:
@@ -63,15 +64,15 @@ def plan_topics(
                 by_size = min(sizes[label] // _DOCUMENTS_PER_TOPIC, _MAX_PER_LABEL)
                 counts[label] = before[label] or max(by_size * has_authors, 1)
         if unlabelled is None:
-            unlabelled = _default_unlabelled(settings, least, len(documents))
-            if live and bool(least) == (before[None] < len(live)):
+            unlabelled = _default_unlabelled(settings, required, len(documents))
+            if live and bool(required) == (before[None] < len(live)):
                 unlabelled = before[None]
 
     topics = [*seeded, *(Topic(label=label) for label in counts for _ in range(counts[label]))]
     return topics + [Topic()] * max(unlabelled or 0, 2 - len(topics))
 
 
-def _spelt_as_labels(seeded: Sequence[Topic], labels: Collection[str]) -> list[Topic]:
+def _match_label_case(seeded: Sequence[Topic], labels: Collection[str]) -> list[Topic]:
     """Seeds for "billing" are for the corpus's "Billing"."""
     names = {topic.name for topic in seeded}
     free = {label.casefold(): label for label in labels if label not in names}

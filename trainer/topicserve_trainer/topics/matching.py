@@ -9,8 +9,8 @@ from scipy.optimize import linear_sum_assignment
 
 from topicserve_core.manifest import Topic
 
-# Below this likeness of their words, two topics with no label are different topics.
-_SAME_TOPIC = 0.3
+# Below this similarity of their words, two topics with no label are different topics.
+_MIN_SIMILARITY = 0.3
 
 
 def inherit_start(planned: Sequence[Topic], live: Sequence[Topic]) -> list[Topic]:
@@ -39,16 +39,16 @@ def inherit_ids(trained: Sequence[Topic], live: Sequence[Topic]) -> list[Topic]:
     for label in {topic.label for topic in trained}:
         places = [i for i, t in enumerate(trained) if t.label == label and not t.id]
         earlier = [t for t in live if t.label == label and t.id not in kept_ids]
-        likeness = np.array([[_likeness(trained[i], old) for old in earlier] for i in places])
-        likeness = likeness.reshape(len(places), len(earlier))
-        for row, column in zip(*linear_sum_assignment(likeness, maximize=True), strict=True):
-            if label is not None or likeness[row, column] >= _SAME_TOPIC:
+        similarity = np.array([[_similarity(trained[i], old) for old in earlier] for i in places])
+        similarity = similarity.reshape(len(places), len(earlier))
+        for row, column in zip(*linear_sum_assignment(similarity, maximize=True), strict=True):
+            if label is not None or similarity[row, column] >= _MIN_SIMILARITY:
                 identity = {"id": earlier[column].id, "name": earlier[column].name}
                 result[places[row]] = trained[places[row]].model_copy(update=identity)
     return result
 
 
-def _likeness(first: Topic, second: Topic) -> float:
+def _similarity(first: Topic, second: Topic) -> float:
     """The Bhattacharyya coefficient of their top words, from 0 to 1."""
     a, b = dict(first.words), dict(second.words)
     shared = sum(math.sqrt(a[word] * b[word]) for word in a.keys() & b.keys())

@@ -11,9 +11,9 @@ from topicserve_trainer.data.dataset import Dataset
 from topicserve_trainer.data.keywords import stem_words
 
 _KEPT = 50
-# Each word is taken to be in this many more documents, spread as the corpus is.
+# Smoothing: pseudo-documents for each word, split between the topics by their sizes.
 _PRIOR_DOCUMENTS = 2
-# Half the precision takes 2 ** 5 times the documents to make up for.
+# A word's score is its recall times its precision to this power.
 _PRECISION_POWER = 5
 
 Suggestions = tuple[tuple[str, float], ...]
@@ -38,7 +38,7 @@ def suggest_keywords(dataset: Dataset, winners: Ints) -> list[Suggestions]:
 
     taken = forms(keyword for topic in dataset.topics for keyword in topic.keywords)
 
-    def fresh(scores: Floats, covered: set[frozenset[str]]) -> Iterator[tuple[str, float]]:
+    def uncovered(scores: Floats, covered: set[frozenset[str]]) -> Iterator[tuple[str, float]]:
         """With "galaxy" covered, neither "galaxies" nor "dwarf galaxy" would find anything new."""
         for column in np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)].tolist():
             [own] = stems([words[column]])
@@ -47,7 +47,7 @@ def suggest_keywords(dataset: Dataset, winners: Ints) -> list[Suggestions]:
                 yield words[column], float(f"{scores[column]:.4g}")
 
     return [
-        tuple(islice(fresh(scores, forms([*topic.keywords, *topic.banned_keywords])), _KEPT))
+        tuple(islice(uncovered(scores, forms([*topic.keywords, *topic.banned_keywords])), _KEPT))
         for topic, scores in zip(dataset.topics, _scores(dataset, winners), strict=True)
     ]
 

@@ -28,7 +28,7 @@ class _Chunks(NamedTuple):
 
 
 class Expert:
-    """A pretrained model, and the hypotheses that it judges."""
+    """The paper's "expert": a pretrained NLI model, with one hypothesis for each label."""
 
     def __init__(self, settings: LabelSettings, device: torch.device) -> None:
         self._settings = settings
@@ -36,17 +36,17 @@ class Expert:
         self._device = device
         self._batch_size = _BATCH_SIZE[device.type]
         config = _load(transformers.AutoConfig, settings.model)
-        self._verdicts = _verdict_columns(config, settings.model)
+        self._columns = _entailment_columns(config, settings.model)
         # Users' text stays text: "</s>" in a document is not the end of the premise.
         self._tokenizer = _load(
             transformers.AutoTokenizer, settings.model, split_special_tokens=True
         )
         # Some models reserve their first two positions.
         positions = getattr(config, "max_position_embeddings", _MAX_TOKENS + 2) - 2
-        self._most_tokens = min(_MAX_TOKENS, self._tokenizer.model_max_length, positions)
+        self._max_tokens = min(_MAX_TOKENS, self._tokenizer.model_max_length, positions)
         longest = max(map(len, self._tokenizer(self._hypotheses)["input_ids"]))
         self._chunk_tokens = (
-            self._most_tokens - longest - self._tokenizer.num_special_tokens_to_add(pair=True)
+            self._max_tokens - longest - self._tokenizer.num_special_tokens_to_add(pair=True)
         )
         if self._chunk_tokens < _MIN_CHUNK_TOKENS:
             raise InvalidInput(
@@ -75,7 +75,7 @@ class Expert:
                 room = self._batch_size
             batches[-1][key] = chunks[key].texts
             room -= pairs
-        random.Random(0).shuffle(batches)  # So that the pace so far foretells the rest.
+        random.Random(0).shuffle(batches)  # So that the estimate of time left is fair.
         for batch in batches:
             yield dict(zip(batch, self._score(batch.values()), strict=True))
 
@@ -92,7 +92,7 @@ class Expert:
         pairs = [pair for chunks in documents for pair in product(chunks, self._hypotheses)]
         batches = (pairs[i : i + self._batch_size] for i in range(0, len(pairs), self._batch_size))
         # [chunks, labels, (entailment, contradiction)]
-        logits = np.concatenate(list(map(self._judge, batches))).reshape(
+        logits = np.concatenate(list(map(self._entailment_logits, batches))).reshape(
             -1, len(self._hypotheses), 2
         )
         ends = np.cumsum([len(chunks) for chunks in documents])[:-1]
@@ -103,17 +103,16 @@ class Expert:
         return np.array([chunks.mean(axis=0) for chunks in np.split(shares, ends)])
 
     @torch.inference_mode()
-    def _judge(self, pairs: list[tuple[str, str]]) -> Floats:
+    def _entailment_logits(self, pairs: list[tuple[str, str]]) -> Floats:
         inputs = self._tokenizer(
             pairs,
             padding=True,
             truncation="only_first",
-            max_length=self._most_tokens,
+            max_length=self._max_tokens,
             return_tensors="pt",
         )
         logits = self._model(**inputs.to(self._device)).logits
-        verdicts: Floats = logits[:, self._verdicts].cpu().double().numpy()
-        return verdicts
+        return np.asarray(logits[:, self._columns].cpu().double())
 
 
 def _load(kind: Any, name: str, **options: Any) -> Any:
@@ -128,7 +127,7 @@ def _load(kind: Any, name: str, **options: Any) -> Any:
         ) from None
 
 
-def _verdict_columns(config: Any, name: str) -> list[int]:
+def _entailment_columns(config: Any, name: str) -> list[int]:
     """The model's outputs for entailment and for its opposite."""
     columns = [
         column

@@ -59,11 +59,11 @@ def label_corpus(
     run = settings.model_dump(exclude={"min_confidence"}) | {"corpus_digest": _digest(texts)}
     with open_journal(output, run) as journal:
         resumed = len(journal.scores)
-        _read(texts, journal, settings, device, progress)
+        _score_remaining(texts, journal, settings, device, progress)
         chosen = {}
         for i, values in journal.scores.items():
             scores = dict(zip(settings.hypotheses, values, strict=True))
-            chosen[i] = _sure_labels(scores, settings)
+            chosen[i] = _confident_labels(scores, settings)
             # Beside the labels that the corpus has, so that one column holds them all.
             column = (*entries[i].columns.labels, "labels")[0]
             fields = {
@@ -113,7 +113,7 @@ def _digest(texts: dict[int, str]) -> str:
     return digest.hexdigest()
 
 
-def _read(
+def _score_remaining(
     texts: dict[int, str],
     journal: Journal,
     settings: LabelSettings,
@@ -145,7 +145,7 @@ def _duration(minutes: float) -> str:
     return f"about {minutes:.0f} minutes" if minutes < 120 else f"about {minutes / 60:,.0f} hours"
 
 
-def _sure_labels(scores: dict[str, float], settings: LabelSettings) -> list[str]:
+def _confident_labels(scores: dict[str, float], settings: LabelSettings) -> list[str]:
     ranked = sorted(scores, key=lambda label: -scores[label])
     best = ranked if settings.multi_label else ranked[:1]
     return [label for label in best if scores[label] >= settings.min_confidence]

@@ -9,10 +9,7 @@ from topicserve_core.corpus import clean_name, clean_names
 from topicserve_core.errors import InvalidInput, near_matches, quoted
 from topicserve_core.record import Record
 
-DEFAULT_MODEL = "facebook/bart-large-mnli"
 DEFAULT_TEMPLATE = "This text is about {}."
-DEFAULT_MIN_CONFIDENCE = 0.5
-DEFAULT_MAX_CHUNKS = 4
 
 
 class LabelSettings(Record):
@@ -20,10 +17,10 @@ class LabelSettings(Record):
 
     # Each label, with the sentence that is true of a document that has it.
     hypotheses: dict[str, str]
-    model: str = DEFAULT_MODEL
+    model: str = "facebook/bart-large-mnli"
     multi_label: bool = False
-    min_confidence: Annotated[float, Field(ge=0, le=1)] = DEFAULT_MIN_CONFIDENCE
-    max_chunks: Annotated[int, Field(ge=1)] = DEFAULT_MAX_CHUNKS
+    min_confidence: Annotated[float, Field(ge=0, le=1)] = 0.5
+    max_chunks: Annotated[int, Field(ge=1)] = 4
     sample: Annotated[int, Field(ge=1)] | None = None
     random_seed: Annotated[int, Field(ge=0)] = 0
 

@@ -31,7 +31,7 @@ class SentenceEncoder:
         self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
         self._tokenizer.encode_special_tokens = True  # "[SEP]" in a document is only text.
         truncation: Any = self._tokenizer.truncation
-        self._most_pieces: int = truncation["max_length"]
+        self._max_pieces: int = truncation["max_length"]
         self._session = open_session(folder / MODEL_FILE, device)
         self._device = device
         self._files = [folder / MODEL_FILE, folder / TOKENIZER_FILE]
@@ -39,8 +39,8 @@ class SentenceEncoder:
 
     def opening(self, text: str) -> str:
         """All that the encoder can read of a text, however long it is."""
-        words = text.split(maxsplit=self._most_pieces)[: self._most_pieces]
-        opening = " ".join(words)[: self._most_pieces * _MAX_CHARACTERS_PER_PIECE]
+        words = text.split(maxsplit=self._max_pieces)[: self._max_pieces]
+        opening = " ".join(words)[: self._max_pieces * _MAX_CHARACTERS_PER_PIECE]
         return opening.encode(errors="replace").decode()  # The tokenizer refuses half a surrogate.
 
     def pieces(self, texts: Sequence[str]) -> list[list[int]]:
