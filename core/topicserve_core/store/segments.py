@@ -16,8 +16,8 @@ from topicserve_core.store.objects import Objects
 _MEAN_SEGMENT_SIZE = 2_048
 
 
-class Arrival(NamedTuple):
-    """What the model made of a document just before a fine-tune gave it a label."""
+class PrequentialScore(NamedTuple):
+    """The model's answer for a document, taken just before a fine-tune trains on its label."""
 
     # Its percentiles among other documents, from 0 to 1.
     confidence_rank: float
@@ -35,7 +35,7 @@ class StoredDocument(Document):
     # Its label scores the model that was trained without this fold.
     fold: int | None = None
     # Kept until enough labels have arrived to tell whether they are a random sample.
-    arrival: Arrival | None = None
+    arrival: PrequentialScore | None = None
     # A correction that must get its label, whatever the documents like it say.
     pinned: bool = False
 

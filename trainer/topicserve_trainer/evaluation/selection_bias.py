@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from topicserve_core.io.arrays import Floats
-from topicserve_core.store.segments import Arrival
+from topicserve_core.store.segments import PrequentialScore
 from topicserve_trainer.evaluation.metrics import is_precise
 
 # Fewer labels hide too large a bias.
@@ -25,7 +25,7 @@ _MIN_STANDARD_ERROR = 0.012
 _MIN_ACCURACY, _MAX_ACCURACY = 0.25, 0.98
 
 
-def ranks_among(weights: Floats, reference: Floats) -> Floats:
+def percentile_ranks(weights: Floats, reference: Floats) -> Floats:
     """[documents, 2]: each one's percentile in the reference by confidence, and by topic.
 
     Both are topic weights [documents, topics], with zeros for a document with no known word.
@@ -39,37 +39,37 @@ def ranks_among(weights: Floats, reference: Floats) -> Floats:
     return np.column_stack(ranks)
 
 
-def is_plainly_biased(arrivals: Sequence[Arrival], reference_size: int) -> bool:
+def is_plainly_biased(sample: Sequence[PrequentialScore], reference_size: int) -> bool:
     """Whether the bias is clear. The test is strict enough to repeat as the sample grows."""
-    noise = _standard_error(len(arrivals), reference_size) * math.sqrt(12)
-    ranks = np.sort([(a.confidence_rank, a.topic_rank) for a in arrivals], axis=0)
+    noise = _standard_error(len(sample), reference_size) * math.sqrt(12)
+    ranks = np.sort([(a.confidence_rank, a.topic_rank) for a in sample], axis=0)
     uniform = (np.arange(len(ranks))[:, None] + 0.5) / len(ranks)
-    correct = _known_outcomes(arrivals)
+    correct = _known_outcomes(sample)
     shortfall = _MIN_ACCURACY * len(correct) - sum(correct)
     return bool(
-        abs(_confidence_z(arrivals, reference_size)) > _Z_STRONG
+        abs(_confidence_z(sample, reference_size)) > _Z_STRONG
         or np.abs(ranks - uniform).max() > _KS_STRONG * noise
         or shortfall > _Z_WEAK * math.sqrt(len(correct) * _MIN_ACCURACY * (1 - _MIN_ACCURACY))
     )
 
 
-def is_large_enough(arrivals: Sequence[Arrival], already_scored: int) -> bool:
+def is_large_enough(sample: Sequence[PrequentialScore], already_scored: int) -> bool:
     """Whether the sample is large enough to test. A lower accuracy needs more documents."""
-    correct = _known_outcomes(arrivals)
+    correct = _known_outcomes(sample)
     accuracy = float(np.mean(correct)) if correct else 1.0
-    return len(arrivals) >= MIN_TESTED and is_precise(accuracy, len(arrivals) + already_scored)
+    return len(sample) >= MIN_TESTED and is_precise(accuracy, len(sample) + already_scored)
 
 
-def looks_random(arrivals: Sequence[Arrival], reference_size: int) -> bool:
-    correct, z = _known_outcomes(arrivals), _confidence_z(arrivals, reference_size)
+def looks_random(sample: Sequence[PrequentialScore], reference_size: int) -> bool:
+    correct, z = _known_outcomes(sample), _confidence_z(sample, reference_size)
     limit = _Z_WEAK / 2 if correct and np.mean(correct) >= _MAX_ACCURACY else _Z_WEAK
-    return -_Z_WEAK < z < limit and not is_plainly_biased(arrivals, reference_size)
+    return -_Z_WEAK < z < limit and not is_plainly_biased(sample, reference_size)
 
 
-def _confidence_z(arrivals: Sequence[Arrival], reference_size: int) -> float:
+def _confidence_z(sample: Sequence[PrequentialScore], reference_size: int) -> float:
     """How much more confident the model was than usual, in standard errors (Mann-Whitney)."""
-    mean = float(np.mean([arrival.confidence_rank for arrival in arrivals]))
-    return (mean - 0.5) / _standard_error(len(arrivals), reference_size)
+    mean = float(np.mean([score.confidence_rank for score in sample]))
+    return (mean - 0.5) / _standard_error(len(sample), reference_size)
 
 
 def _standard_error(count: int, reference_size: int) -> float:
@@ -77,5 +77,5 @@ def _standard_error(count: int, reference_size: int) -> float:
     return max(math.sqrt((1 / count + 1 / max(reference_size, 1)) / 12), _MIN_STANDARD_ERROR)
 
 
-def _known_outcomes(arrivals: Sequence[Arrival]) -> list[bool]:
-    return [arrival.was_right for arrival in arrivals if arrival.was_right is not None]
+def _known_outcomes(sample: Sequence[PrequentialScore]) -> list[bool]:
+    return [score.was_right for score in sample if score.was_right is not None]

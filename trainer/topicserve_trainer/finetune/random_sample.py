@@ -8,7 +8,7 @@ import numpy as np
 from topicserve_core.corpus.document import text_digest
 from topicserve_core.engine import Engine
 from topicserve_core.io.arrays import Floats
-from topicserve_core.store.segments import Arrival, StoredDocument
+from topicserve_core.store.segments import PrequentialScore, StoredDocument
 from topicserve_trainer.data.split import ENOUGH_SCORED, assign_folds
 from topicserve_trainer.evaluation import selection_bias
 from topicserve_trainer.evaluation.metrics import best_labels, is_correct
@@ -33,15 +33,15 @@ def extend_sample(
     if not new or scored >= ENOUGH_SCORED:
         return list(documents), []
     waiting = {text_digest(d.text): d.arrival for d in documents if d.arrival}
-    arrived, reference_size = _arrivals(new, unlabelled, engine, validation)
-    if len(waiting) < selection_bias.MIN_TESTED <= len(arrived):
+    added, reference_size = _prequential_scores(new, unlabelled, engine, validation)
+    if len(waiting) < selection_bias.MIN_TESTED <= len(added):
         waiting = {}  # A few mistakes would hide in the large request.
-    waiting |= arrived
+    waiting |= added
 
-    arrivals, folds, warnings = list(waiting.values()), {}, []
-    is_biased = selection_bias.is_plainly_biased(arrivals, reference_size)
-    if is_biased or selection_bias.is_large_enough(arrivals, scored):
-        if selection_bias.looks_random(arrivals, reference_size):
+    sample, folds, warnings = list(waiting.values()), {}, []
+    is_biased = selection_bias.is_plainly_biased(sample, reference_size)
+    if is_biased or selection_bias.is_large_enough(sample, scored):
+        if selection_bias.looks_random(sample, reference_size):
             folds = assign_folds(waiting, scored)
         else:
             warnings.append(
@@ -58,12 +58,12 @@ def extend_sample(
     return [placed(d) if d.correction else d for d in documents], warnings
 
 
-def _arrivals(
+def _prequential_scores(
     new: Sequence[StoredDocument],
     unlabelled: Sequence[StoredDocument],
     engine: Engine,
     validation: Validation,
-) -> tuple[dict[bytes, Arrival], int]:
+) -> tuple[dict[bytes, PrequentialScore], int]:
     """The scores by text digest, and the size of the reference set that most were ranked in."""
 
     def weights(answers: Validation) -> Floats:
@@ -78,12 +78,12 @@ def _arrivals(
     was_seen = np.array([digest in trained_digests for digest in digests])
     ranks = np.where(
         was_seen[:, None],
-        selection_bias.ranks_among(weights(answers), weights(seen)),
-        selection_bias.ranks_among(weights(answers), weights(validation)),
+        selection_bias.percentile_ranks(weights(answers), weights(seen)),
+        selection_bias.percentile_ranks(weights(answers), weights(validation)),
     )
     truth = answers.truth(engine.info)
     correct = is_correct(best_labels(engine.scorer(answers.logits)[1]), truth)
     outcomes = [bool(c) if t.any() else None for c, t in zip(correct, truth, strict=True)]
-    arrivals = map(Arrival, *ranks.round(4).T.tolist(), outcomes)
+    sample = map(PrequentialScore, *ranks.round(4).T.tolist(), outcomes)
     reference = seen if was_seen.mean() > 0.5 else validation
-    return dict(zip(digests, arrivals, strict=True)), len(reference)
+    return dict(zip(digests, sample, strict=True)), len(reference)

@@ -9,10 +9,10 @@ from scipy.special import softmax
 from topicserve_core.analysis.vocabulary import Features
 from topicserve_core.inference.runtime import OnnxEncoder
 from topicserve_core.io.arrays import Floats, Mask
-from topicserve_core.store.segments import Arrival
+from topicserve_core.store.segments import PrequentialScore
 from topicserve_trainer.data.corpus import NO_FOLD
 from topicserve_trainer.data.dataset import Dataset
-from topicserve_trainer.evaluation.selection_bias import is_plainly_biased, ranks_among
+from topicserve_trainer.evaluation.selection_bias import is_plainly_biased, percentile_ranks
 from topicserve_trainer.evaluation.validation import Validation
 from topicserve_trainer.export.encoder import export_encoder
 from topicserve_trainer.nn.model import TopicModel
@@ -52,7 +52,7 @@ def cross_validate(plan: TrainingPlan, dataset: Dataset, workspace: Workspace) -
     logits = np.zeros((len(dataset.rows), len(dataset.topics)), np.float32)
     validation = held_out_answers(dataset, logits, np.zeros(len(logits), bool))
     runs = len(folds) + (0.3 if folds and not trainer.is_warm(None) else 1)
-    arrivals: list[Arrival] = []
+    sample: list[PrequentialScore] = []
     first_fold = None
     for done, fold in enumerate(folds):
         part = dataset.without_fold(fold)
@@ -66,10 +66,12 @@ def cross_validate(plan: TrainingPlan, dataset: Dataset, workspace: Workspace) -
             held_out_answers(part, logits, rows) for rows in (of_row == fold, is_held_out)
         )
         validation += own
-        ranks = ranks_among(
+        ranks = percentile_ranks(
             *(softmax(a.logits, axis=1) * a.readable[:, None] for a in (own, unlabelled))
         )
-        arrivals += [Arrival(confidence, topic, None) for confidence, topic in ranks.tolist()]
+        sample += [
+            PrequentialScore(confidence, topic, None) for confidence, topic in ranks.tolist()
+        ]
         with torch.no_grad():
             first_fold = first_fold or (part, logits[part.held_out], model.word_log_probs().numpy())
 
@@ -78,9 +80,7 @@ def cross_validate(plan: TrainingPlan, dataset: Dataset, workspace: Workspace) -
         trainer.train_on_fold(model, dataset, folds[-1], history[-1]["step"], rest)
     else:
         model, history = trainer.train(dataset, rest)
-    is_biased = bool(arrivals and is_held_out.any()) and is_plainly_biased(
-        arrivals, is_held_out.sum()
-    )
+    is_biased = bool(sample and is_held_out.any()) and is_plainly_biased(sample, is_held_out.sum())
     return CrossValidated(model, history, validation, is_biased, first_fold)
 
 
