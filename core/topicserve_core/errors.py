@@ -3,6 +3,7 @@
 The server turns each kind into a gRPC status, and the command line prints its message.
 """
 
+import traceback
 from collections.abc import Collection, Sequence
 
 from rapidfuzz import fuzz, process, utils
@@ -57,6 +58,11 @@ class Unauthenticated(TopicserveError):
 
 class NotAllowed(TopicserveError):
     """The caller's token does not cover this request."""
+
+
+def safe_traceback(error: Exception) -> str:
+    """An unexpected error's type and frames. Its message is left out: it could quote a document."""
+    return f"{type(error).__name__}:\n{''.join(traceback.format_tb(error.__traceback__))}"
 
 
 def quoted(text: str) -> str:

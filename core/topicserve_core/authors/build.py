@@ -26,9 +26,9 @@ _BLOCK_DOCUMENTS = 4096
 # Terms in more documents than both of these say little, and would be most of a search's work.
 _COMMON_SHARE = 0.1
 _COMMON_COUNT = 1000
-_HABITS = 256
+_STYLE_TERMS = 256
 # Above 1, since rare terms say more about who wrote a text than about its topic.
-_RARITY_POWER = 1.3
+_IDF_POWER = 1.3
 _PHRASE_WEIGHT = 0.5
 _MIN_WEIGHED_SHARE = 0.9
 
@@ -62,10 +62,10 @@ def write_author_index(
 
     counts: [documents, terms], where the first `word_count` terms are words and the rest phrases
     topics: [documents, topics]
-    describable: [terms], true for those fit to show people
+    describable: [terms], true for those fit to display
     keep_rare_words: they are kept as hashes, from which a text could be pieced together
-    weighed_documents: only the first so many set the terms' weights, so that a few more documents
-        leave the others' rows as they were, for versions to share
+    weighed_documents: compute IDF from only the first so many, so that appending documents
+        leaves earlier rows unchanged and versions can share them
     """
     with ExitStack() as files:
         build = _Build(folder, files, counts, topics, block_documents)
@@ -113,31 +113,31 @@ class _Build:
         self._folder, self._files = folder, files
         self._counts, self._topics = counts, topics
         self._block_documents = block_documents
-        self._signed = np.zeros(counts.shape[0], bool)
-        # As many as there are blocks, so that a pile is about as large as a block.
-        self._pile_count = len(self._signed) // block_documents + 1
+        self._has_author = np.zeros(counts.shape[0], bool)
+        # As many as there are blocks, so that a partition is about as large as a block.
+        self._partition_count = len(self._has_author) // block_documents + 1
 
     def read(self, documents: Iterable[Document], keep_rare_words: bool) -> tuple[Bylines, _Tables]:
         bylines, ids = Bylines(), []
 
-        def signed_texts() -> Iterator[str]:
+        def authored_texts() -> Iterator[str]:
             for row, document in enumerate(documents):
                 if bylines.add(document.authors):
-                    self._signed[row] = True
+                    self._has_author[row] = True
                     ids.append(document.id)
                     yield document.text if keep_rare_words else ""
 
-        rare_uses, texts = self._spill(np.uint64), signed_texts()
+        rare_uses, texts = self._spill(np.uint64), authored_texts()
         with closing(self._spill(np.uint64)) as all_uses:
-            piles = ExternalSort([all_uses], rare_words.edges(self._pile_count))
+            partitions = ExternalSort([all_uses], rare_words.edges(self._partition_count))
             while block := list(islice(texts, self._block_documents)):
-                piles.deal(rare_words.uses(block, first_row=len(ids) - len(block)))
-            for [uses] in piles:
+                partitions.add(rare_words.uses(block, first_row=len(ids) - len(block)))
+            for [uses] in partitions:
                 rare_uses.append(rare_words.without_common(uses, len(ids)))
         return bylines, {"document_ids": Strings.of(ids), "rare_uses": rare_uses}
 
     def document_tables(self, word_count: int, bylines: csr_array, weighed: int | None) -> _Tables:
-        if (count := int(self._signed[:weighed].sum())) < _MIN_WEIGHED_SHARE * bylines.shape[0]:
+        if (count := int(self._has_author[:weighed].sum())) < _MIN_WEIGHED_SHARE * bylines.shape[0]:
             count = bylines.shape[0]
         frequencies, early = np.zeros((2, self._counts.shape[1]), np.int64)
         left = count
@@ -157,11 +157,11 @@ class _Build:
 
     def _term_tables(self, weights: Floats, frequencies: Ints) -> tuple[_Tables, Floats]:
         """With the sum of each document's row."""
-        entries, shape = frequencies.sum(), (int(self._signed.sum()), len(weights))
+        entries, shape = frequencies.sum(), (int(self._has_author.sum()), len(weights))
         index = get_index_dtype(maxval=entries)
         term_starts = np.concatenate([[0], frequencies.cumsum()]).astype(index)
-        edges = term_starts.searchsorted(np.linspace(0, entries, self._pile_count + 1)[1:-1])
-        piles = ExternalSort(
+        edges = term_starts.searchsorted(np.linspace(0, entries, self._partition_count + 1)[1:-1])
+        partitions = ExternalSort(
             [self._spill(np.int32), self._spill(index), self._spill(np.float32)], edges
         )
 
@@ -174,7 +174,7 @@ class _Build:
             sizes.append(np.diff(rows.indptr))
             totals.append(rows.sum(axis=1))
             by_term = rows.tocsc().tocoo()
-            piles.deal(by_term.col, by_term.row + first_row, by_term.data)
+            partitions.add(by_term.col, by_term.row + first_row, by_term.data)
             first_row += rows.shape[0]
         document_terms = SpilledMatrix(
             values, terms, np.concatenate(sizes).cumsum(dtype=index), shape
@@ -183,10 +183,10 @@ class _Build:
         postings = SpilledMatrix(
             self._spill(np.float32), self._spill(index), term_starts, shape[::-1]
         )
-        for term_ids, documents, data in piles:
-            pile = csr_array((data, (term_ids, documents)), postings.shape)
-            postings.data.append(pile.data)
-            postings.indices.append(pile.indices)
+        for term_ids, documents, data in partitions:
+            block = csr_array((data, (term_ids, documents)), postings.shape)
+            postings.data.append(block.data)
+            postings.indices.append(block.indices)
         tables = {"term_weights": weights, "document_terms": document_terms, "postings": postings}
         return tables, np.concatenate(totals)
 
@@ -216,10 +216,10 @@ class _Build:
 
     def _blocks(self, matrix: Rows[Any]) -> Iterator[Any]:
         """The rows of the documents that have an author."""
-        for start in range(0, len(self._signed), self._block_documents):
-            span = slice(start, min(start + self._block_documents, len(self._signed)))
-            if (signed := self._signed[span]).any():
-                yield matrix[span] if signed.all() else matrix[span][signed]
+        for start in range(0, len(self._has_author), self._block_documents):
+            span = slice(start, min(start + self._block_documents, len(self._has_author)))
+            if (rows := self._has_author[span]).any():
+                yield matrix[span] if rows.all() else matrix[span][rows]
 
     def _spill(self, dtype: DTypeLike, *row_shape: int) -> Spill:
         return self._files.enter_context(closing(Spill(self._folder, dtype, row_shape)))
@@ -227,8 +227,8 @@ class _Build:
 
 def _term_weights(frequencies: Ints, documents: int, word_count: int) -> tuple[Floats, Ints]:
     """Each term's weight, and the commonest of the terms that are given none."""
-    weights = np.log((documents + 1) / (frequencies + 0.5)).astype(np.float32) ** _RARITY_POWER
+    weights = np.log((documents + 1) / (frequencies + 0.5)).astype(np.float32) ** _IDF_POWER
     weights[word_count:] *= _PHRASE_WEIGHT
     common = np.flatnonzero(frequencies > max(_COMMON_SHARE * documents, _COMMON_COUNT))
     weights[common] = 0
-    return weights, common[largest(frequencies[common], _HABITS)]
+    return weights, common[largest(frequencies[common], _STYLE_TERMS)]

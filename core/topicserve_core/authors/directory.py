@@ -17,9 +17,9 @@ _WORD_BREAK = re.compile(r"[\s,.]+")
 _SHORTLIST = 200
 _SUGGESTIONS = 3
 _MAX_LISTED = 10
-_MIN_LIKENESS = 70
+_MIN_SIMILARITY = 70
 # How far behind the best suggestion another may be.
-_LIKENESS_MARGIN = 10
+_SIMILARITY_MARGIN = 10
 
 
 class Author(NamedTuple):
@@ -89,20 +89,20 @@ class Directory:
             if not len(found):
                 break
             places = _occurrences(word.encode(), keys.data[: keys.starts[found[-1] + 1]])
-            holders = keys.starts.searchsorted(places, side="right") - 1
-            found = found[np.isin(found, holders, kind="table")]
+            authors = keys.starts.searchsorted(places, side="right") - 1
+            found = found[np.isin(found, authors, kind="table")]
         return found
 
     def near_matches(self, name: str) -> list[str]:
         """The names that this could be a misspelling, a reordering or a part of, closest first."""
         key = search_key(name[:200])
-        likeness = {
-            number: _likeness(key, self._tables.search_keys[number])
-            for number in self._sharing_letter_pairs(key)
+        scores = {
+            number: _similarity(key, self._tables.search_keys[number])
+            for number in self._sharing_bigrams(key)
         }
-        closest = sorted(likeness, key=lambda number: (-likeness[number], number))[:_SUGGESTIONS]
-        least = max(_MIN_LIKENESS, likeness[closest[0]] - _LIKENESS_MARGIN)
-        return [self._tables.names[n] for n in closest if likeness[n] >= least]
+        closest = sorted(scores, key=lambda number: (-scores[number], number))[:_SUGGESTIONS]
+        cutoff = max(_MIN_SIMILARITY, scores[closest[0]] - _SIMILARITY_MARGIN)
+        return [self._tables.names[n] for n in closest if scores[n] >= cutoff]
 
     def _not_found(self, name: str, field: str, others: Sequence[str] = ()) -> NotFound:
         rest = ", ".join(map(quoted, others[:_MAX_LISTED]))
@@ -122,16 +122,16 @@ class Directory:
             return int(number)
         return None
 
-    def _sharing_letter_pairs(self, key: str) -> Iterable[int]:
+    def _sharing_bigrams(self, key: str) -> Iterable[int]:
         keys = self._tables.search_keys
         wanted = np.zeros(1 << 16, np.uint8)
-        pairs = _pairs(np.frombuffer(f" {key} ".encode(), np.uint8))
+        pairs = _bigrams(np.frombuffer(f" {key} ".encode(), np.uint8))
         wanted[pairs] = 1
-        shared = np.add.reduceat(wanted[_pairs(keys.data)], keys.starts[:-1], dtype=np.uint8)
+        shared = np.add.reduceat(wanted[_bigrams(keys.data)], keys.starts[:-1], dtype=np.uint8)
         return map(int, largest(shared / (np.diff(keys.starts) + len(pairs)), _SHORTLIST))
 
 
-def _pairs(text: Ints) -> Ints:
+def _bigrams(text: Ints) -> Ints:
     pairs: Ints = text[:-1].astype(np.uint16) << 8 | text[1:]
     return pairs
 
@@ -145,7 +145,7 @@ def _occurrences(word: bytes, text: Ints) -> Ints:
     return places
 
 
-def _likeness(one: str, other: str) -> float:
+def _similarity(one: str, other: str) -> float:
     one, other = (_WORD_BREAK.sub(" ", key).strip() for key in (one, other))
     return max(
         fuzz.ratio(one, other),

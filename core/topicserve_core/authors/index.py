@@ -1,4 +1,4 @@
-"""One version's authors and their documents, in terms of numbers. queries.py deals in words."""
+"""The author index, which works on author numbers and term ids. queries.py maps names to them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ _MAX_DOCUMENTS = 200
 
 
 class Writing(NamedTuple):
-    """What some documents amount to."""
+    """The features of a set of documents, as a query or a profile."""
 
     terms: Terms  # the mean of their rows
     topics: Floats  # [topics]

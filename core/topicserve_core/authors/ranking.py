@@ -21,7 +21,7 @@ _NEIGHBOURS = 200
 _SHORTLIST = 200
 _NEIGHBOUR_DISCOUNT = 3.0
 _TERM_POWER = 0.65
-_THIN_DOCUMENTS = 2.0
+_COUNT_PRIOR_DOCUMENTS = 2.0
 _PRIOR_DOCUMENTS = 5.0
 _FULL_CREDIT_AUTHORS = 20
 _WORDING_SCALE = 3.0
@@ -50,7 +50,7 @@ class Ranked(NamedTuple):
 
 
 class Comparison:
-    """One query, set against every document."""
+    """One query's similarity to every document."""
 
     def __init__(self, tables: AuthorTables, writing: Writing) -> None:
         self.tables = tables
@@ -89,17 +89,17 @@ class Comparison:
 def by_documents(comparison: Comparison, allowed: Mask, top_k: int) -> Ranked:
     """Scan all authors by their closest documents, then rescore the best by their vocabulary.
 
-    allowed: [the first so many authors]
+    allowed: a mask over a prefix of the authors
     """
     tables = comparison.tables
     counts = tables.document_counts[: len(allowed)].astype(np.float32)
     # The fourth power lets one very close document outweigh many that are vaguely related.
     close = _sum_over_documents(tables, np.square(np.square(comparison.similarities)), len(allowed))
-    seasoned = counts / (counts + _THIN_DOCUMENTS)
-    shortlist = _best(close * np.square(seasoned), allowed, top_k + _SHORTLIST).authors
+    count_prior = counts / (counts + _COUNT_PRIOR_DOCUMENTS)
+    shortlist = _best(close * np.square(count_prior), allowed, top_k + _SHORTLIST).authors
 
     works = tables.credit[shortlist]
-    # Up to a point, an author has the whole of a shared document behind them.
+    # Each co-author gets full credit, unless the document has very many authors.
     np.minimum(works.data * _FULL_CREDIT_AUTHORS, 1, out=works.data)
     term_use = comparison.term_use(works)
     evidence = _evidence(comparison, shortlist, works, term_use)
@@ -120,7 +120,7 @@ def _evidence(
         "breadth": np.log(term_use @ comparison.terms.weights + _BREADTH_FLOOR),
         "topics": np.log(np.sqrt(topics) @ np.sqrt(comparison.topics) + _TOPIC_FLOOR),
         "volume": np.log(tables.term_totals[authors] + 1),
-        "count_prior": np.log(counts / (counts + _THIN_DOCUMENTS)),
+        "count_prior": np.log(counts / (counts + _COUNT_PRIOR_DOCUMENTS)),
     }
     if comparison.wording is not None:
         shared = works @ comparison.wording / (counts + _PRIOR_DOCUMENTS)

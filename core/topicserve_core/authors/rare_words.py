@@ -40,7 +40,7 @@ def without_common(found: Ints, document_count: int) -> Ints:
 def shared_wording(rare: Ints, texts: Sequence[str], document_count: int) -> Floats:
     """[documents]: how many rare uses each shares with the average text, the rarest counting 1."""
     hashes, repeats = np.unique(uses(texts) >> _ROW_BITS, return_counts=True)
-    # Side by side, the second search finds its way still in the processor's cache.
+    # Both bounds of a hash are searched in turn, so the second search hits the CPU cache.
     bounds = hashes[:, None] << _ROW_BITS | np.array([0, _LAST_ROW], np.uint64)
     starts, ends = rare.searchsorted(bounds).T
     counts = ends - starts

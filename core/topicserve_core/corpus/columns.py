@@ -128,14 +128,14 @@ def describe(columns: Columns, names: Iterable[str], options: ReadOptions) -> st
         if chosen or not asked
     ]
     used = {fold(name) for role in columns for name in role}
-    rivals = {
+    alternatives = {
         flag: [quoted(name) for name in names if fold(name) in usual and fold(name) not in used]
         for (flag, asked), usual in zip(
             _flags(options).items(), ([], _BODY, _LABELS, _AUTHORS), strict=True
         )
         if not asked
     }
-    passed = [f"{', '.join(found)} (see {flag})" for flag, found in rivals.items() if found]
+    passed = [f"{', '.join(found)} (see {flag})" for flag, found in alternatives.items() if found]
     return "; ".join(parts) + (f". Not used: {'; '.join(passed)}." if passed else ".")
 
 
@@ -146,8 +146,8 @@ def missed_body(columns: Columns, rows: Sequence[Row], options: ReadOptions) -> 
     words: Counter[str] = Counter()
     for row in rows:
         words.update({name: len(cell.split()) for name, cell in row.items() if type(cell) is str})
-    least = 2 * sum(words[name] for name in columns.text)
-    unused = (name for name, count in words.most_common() if count > least)
+    threshold = 2 * sum(words[name] for name in columns.text)
+    unused = (name for name, count in words.most_common() if count > threshold)
     return next((name for name in unused if not any(name in role for role in columns)), None)
 
 

@@ -93,14 +93,14 @@ def _checked(rows: Iterator[Cells], header: Header, source: Source) -> Iterator[
     """Some programs leave out a row's last cells when they are empty. All else is a broken row."""
     width = max((i + 1 for i, name in enumerate(header.names) if name), default=0)
     text = guess_columns(header.names, source.options).text
-    least = max(1 + min(map(header.names.index, text), default=0), min(width, 2))
+    min_cells = max(1 + min(map(header.names.index, text), default=0), min(width, 2))
     previous = 0
     try:
         for number, cells in rows:
             if number > header.number and any(map(str.strip, cells)):
                 count = len(cells)
                 halves = 1 < count < width == count + previous - 1
-                if count < least or halves or any(map(str.strip, cells[header.width :])):
+                if count < min_cells or halves or any(map(str.strip, cells[header.width :])):
                     raise source.error(
                         f"line {number}",
                         f"the header has {width} cells, but this row has {count}, starting "

@@ -13,11 +13,11 @@ _COMMAS = re.compile("[,，、]")
 
 
 def label_splitter(column: str, cells: Collection[str]) -> Callable[[str], list[str]]:
-    """Judges from the column's name and its distinct cells what a comma means there."""
+    """Infers from the column's name and its distinct cells what a comma means there."""
     lists = [[part.strip() for part in _COMMAS.split(cell)] for cell in cells]
     if any(map(_SEPARATORS.search, cells)) or all(len(parts) == 1 for parts in lists):
         return _SEPARATORS.split
-    # The labels of a list turn up again, alone or in other company. The halves of a label do not.
+    # Items of a list recur in other cells. The halves of one label do not.
     seen = Counter(part for parts in lists for part in set(parts))
     recurring = [[seen[part] > 1 for part in parts] for parts in lists if len(parts) > 1]
     mostly_lists = 2 * sum(map(all, recurring)) >= len(recurring)

@@ -1,4 +1,4 @@
-"""What a user can say about a corpus when it does not speak for itself."""
+"""Options for reading a corpus, which override what is detected."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, Self

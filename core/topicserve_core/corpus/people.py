@@ -18,7 +18,7 @@ _ORGANISATION = re.compile(
     re.IGNORECASE,
 )
 
-# What the commas of a stretch of text are: between people, or inside one name.
+# What the commas of a run of text are: between people, or inside one name.
 _Style = Literal["list", "inverted"]
 
 
@@ -27,7 +27,7 @@ def author_splitter(column: str, cells: Collection[str]) -> Callable[[str], list
     votes: Counter[str | None] = Counter()
     for cell in cells:
         separated = _SEPARATORS.search(cell)
-        for parts in _stretches(cell):
+        for parts in _name_runs(cell):
             if len(parts) == 2 and separated:
                 votes[_plain_style(parts) or "inverted"] += 1
             elif len(parts) == 1 and "," in parts[0]:
@@ -50,7 +50,7 @@ def author_splitter(column: str, cells: Collection[str]) -> Callable[[str], list
 
     def split(cell: str) -> list[str]:
         names: list[str] = []
-        for parts in _stretches(cell):
+        for parts in _name_runs(cell):
             style = _plain_style(parts)
             if style == "inverted" and one_word_names and all(map(_is_one_word, parts)):
                 style = None
@@ -71,8 +71,8 @@ def author_splitter(column: str, cells: Collection[str]) -> Callable[[str], list
     return split
 
 
-def _stretches(cell: str) -> Iterator[list[str]]:
-    """The text between separators that leave no doubt, each stretch cut at its commas."""
+def _name_runs(cell: str) -> Iterator[list[str]]:
+    """The text between separators that leave no doubt, each run split at its commas."""
     pieces = _SEPARATORS.split(_ET_AL.sub("", cell))
     capitals = cell.isupper()
     for piece in pieces:
@@ -81,9 +81,9 @@ def _stretches(cell: str) -> Iterator[list[str]]:
             yield [piece.strip()]
             continue
         marked = ",".join(p if _ORGANISATION.search(p) else _AND.sub(";", p) for p in phrases)
-        for stretch in marked.split(";"):
+        for run in marked.split(";"):
             parts: list[list[str]] = []
-            for part in filter(None, map(str.strip, stretch.split(","))):
+            for part in filter(None, map(str.strip, run.split(","))):
                 # `J. R.` and `Jr.` are nobody on their own.
                 if parts and (_SUFFIX.fullmatch(part) or _are_initials(part, capitals)):
                     parts[-1].append(part)

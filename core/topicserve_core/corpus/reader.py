@@ -24,9 +24,9 @@ from topicserve_core.io.spool import Spool, first_batch
 # When only the text is read, the columns are chosen from this many rows.
 _SAMPLE_ROWS = 256
 _SAMPLE_BYTES = 50_000_000
-# How a column separates names is judged from this many distinct cells.
-_JUDGED_CELLS = 50_000
-_JUDGED_LENGTH = 5_000_000
+# How a column separates names is inferred from this many distinct cells.
+_SAMPLE_CELLS = 50_000
+_SAMPLE_CHARS = 5_000_000
 # What Scopus writes in an empty cell, and what would then become a topic.
 _NO_ABSTRACT = "[No abstract available]"
 _Placed = tuple[str, Row]
@@ -173,7 +173,7 @@ class _Layout:
         for text in chain.from_iterable(map(_cells, values)):
             if isinstance(text, str) and text not in texts:
                 texts.add(text)
-                if (length := length + len(text)) >= _JUDGED_LENGTH or len(texts) >= _JUDGED_CELLS:
+                if (length := length + len(text)) >= _SAMPLE_CHARS or len(texts) >= _SAMPLE_CELLS:
                     break
         cells = set()
         for text in texts:

@@ -19,7 +19,7 @@ from topicserve_core.jobs.liveness import LOCK_CLASS, living_workers
 from topicserve_core.jobs.records import UNFINISHED, Job, JobRequest, QueueHealth, State
 from topicserve_core.store.locks import store_lock
 from topicserve_core.store.migrate import upgrade_job_request
-from topicserve_core.store.pins import PINS, pin, pin_owner, pins
+from topicserve_core.store.pins import PINS, pin, pin_keys
 from topicserve_core.store.references import Reference
 from topicserve_core.store.segments import StoredDocument, read_segments, write_segment
 from topicserve_core.store.store import Store
@@ -77,10 +77,13 @@ class JobQueue:
         name, target = Reference.parse(request.model)
         self._require_room(name)
         self.store.objects.require_writable()
+        key = f"{self._documents}/{uuid.uuid4().hex}.json.gz" if documents else None
         with store_lock(self.store.objects):
             if target != "live":
                 self._pin_base(job_id, request)
-            key = self._write_documents(documents) if documents else None
+            if key:
+                stored = [StoredDocument(d.id, d.text, d.labels, d.authors) for d in documents]
+                write_segment(self.store.objects, key, stored)
             insert = JOBS.insert().values(
                 id=job_id,
                 model=name,
@@ -219,9 +222,8 @@ class JobQueue:
         if job and job.ended:
             self._delete(job.documents)
             with suppress(Unavailable):
-                for key, (owner, _) in pins(self.store.objects, job.model).items():
-                    if owner == pin_owner(job.id):
-                        self._delete(key)
+                for key in pin_keys(self.store.objects, job.model, [job.id]):
+                    self._delete(key)
         return job
 
     def has_worker(self) -> bool:
@@ -237,9 +239,8 @@ class JobQueue:
         written = objects.keys(_DOCUMENTS) | objects.keys(PINS)
         old = {key for key, when in written.items() if when < cutoff}
         jobs = self._run(JOBS.select().where(_IS_UNFINISHED))
-        owners = {pin_owner(job.id) for job in jobs}
         for name in {job.model for job in jobs}:
-            old -= {key for key, (by, _) in pins(objects, name).items() if by in owners}
+            old -= pin_keys(objects, name, (job.id for job in jobs))
         for key in old - {job.documents for job in jobs}:
             self._delete(key)
 
@@ -252,8 +253,8 @@ class JobQueue:
         with self.database.transaction() as connection:
             needed = set(connection.scalars(sa.select(JOBS.c.documents).where(_IS_UNFINISHED)))
             query = sa.select(JOBS.c.id).where(~_IS_UNFINISHED, JOBS.c.model == model)
-            ended = set(map(pin_owner, connection.scalars(query)))
-        keys = {key for key, (by, _) in pins(objects, model).items() if by in ended}
+            ended = connection.scalars(query).all()
+        keys = pin_keys(objects, model, ended)
         for key in objects.keys(_DOCUMENTS).keys() - needed:
             if key.rpartition("/")[0] in (_DOCUMENTS, self._documents):
                 keys.add(key)
@@ -281,12 +282,6 @@ class JobQueue:
         with self.database.transaction() as connection:
             rows = connection.execute(statement, parameters).mappings().all()
         return [_job(**row) for row in rows]
-
-    def _write_documents(self, documents: Sequence[Document]) -> str:
-        key = f"{self._documents}/{uuid.uuid4().hex}.json.gz"
-        stored = [StoredDocument(d.id, d.text, d.labels, d.authors) for d in documents]
-        write_segment(self.store.objects, key, stored)
-        return key
 
     def _delete(self, key: str | None) -> None:
         try:

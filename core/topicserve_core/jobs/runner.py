@@ -4,14 +4,13 @@ import functools
 import logging
 import threading
 import time
-import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from topicserve_core.corpus import Document
 from topicserve_core.edits.schema import FineTuneResult
-from topicserve_core.errors import NotReady, TopicserveError, Unavailable
+from topicserve_core.errors import NotReady, TopicserveError, Unavailable, safe_traceback
 from topicserve_core.jobs.database import JOBS
 from topicserve_core.jobs.liveness import Liveness
 from topicserve_core.jobs.queue import JobQueue
@@ -32,21 +31,13 @@ _STORE_RETRY_SECONDS = (2, 10)
 _T = TypeVar("_T")
 
 
-class Work(Protocol):
-    """Does a job. It may be called again for the same job, and must then not publish again.
-
-    It calls `commit` before it publishes. That raises if the job was cancelled, and otherwise
-    makes the job uncancellable.
-    """
-
-    def __call__(
-        self,
-        job_id: str,
-        request: JobRequest,
-        documents: Sequence[Document],
-        progress: Callable[[str, float], None],
-        commit: Callable[[], None],
-    ) -> FineTuneResult: ...
+# Does a job, given its id, request and documents, and the callbacks `progress` and `commit`. It
+# calls `commit` before it publishes, which raises if the job was cancelled and otherwise makes it
+# uncancellable. It may be called again for the same job, and must then not publish twice.
+Work = Callable[
+    [str, JobRequest, Sequence[Document], Callable[[str, float], None], Callable[[], None]],
+    FineTuneResult,
+]
 
 
 class _Interrupted(Exception):
@@ -161,9 +152,7 @@ def _explain(job: Job, error: Exception) -> str:
     if isinstance(error, TopicserveError):
         _log.warning("Job %s failed. %s", job.id, error)
         return str(error).replace("\0", "")  # PostgreSQL cannot store that character.
-    # Its message is left out, since that could quote a document.
-    frames = "".join(traceback.format_tb(error.__traceback__))
-    _log.error("Job %s failed with %s:\n%s", job.id, type(error).__name__, frames)
+    _log.error("Job %s failed with %s", job.id, safe_traceback(error))
     return f"The worker failed with {type(error).__name__}. Its log has the place."
 
 

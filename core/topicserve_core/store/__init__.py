@@ -7,7 +7,7 @@
     training/NAME/checkpoints/ID/    weights to fine-tune from
     training/NAME/segments/          documents, shared between versions
     jobs/documents/                  the documents of fine-tunes that have not ended
-    jobs/holds/NAME/                 marks on the versions that those fine-tunes need
+    jobs/holds/NAME/                 pins on the versions that those fine-tunes need
     jobs/leases/                     in a bucket, who is writing or deleting
 
 Files are only ever created and deleted, so a reader never sees one change. Serving never reads

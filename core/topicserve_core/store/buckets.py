@@ -13,10 +13,10 @@ _RETRIES: Any = {"max_retries": 4, "retry_timeout": timedelta(seconds=8)}
 
 # How long a bucket may stay silent. A write gets longer: the wait includes sending its data, and
 # it cannot be tried again after a timeout.
-READING, WRITING = timedelta(seconds=5), timedelta(minutes=1)
+READ_TIMEOUT, WRITE_TIMEOUT = timedelta(seconds=5), timedelta(minutes=1)
 
 
-def open_bucket(url: str, silence: timedelta) -> obstore.store.ObjectStore:
+def open_bucket(url: str, timeout: timedelta) -> obstore.store.ObjectStore:
     scheme = url.partition("://")[0]
     if scheme not in _SCHEMES:
         raise ValueError("give a folder, or a URL such as s3://bucket/prefix.")
@@ -24,7 +24,7 @@ def open_bucket(url: str, silence: timedelta) -> obstore.store.ObjectStore:
         return obstore.store.from_url(url)
     options: Any = {
         "connect_timeout": _CONNECT_TIMEOUT,
-        "read_timeout": silence,
+        "read_timeout": timeout,
         "timeout": "1h",  # For a whole request, which may download the largest file.
         # Once it is given any of these options, obstore reads none of them from the environment.
         "allow_http": os.environ.get("AWS_ALLOW_HTTP", "false"),

@@ -38,9 +38,9 @@ def upgrade_author_arrays(arrays: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_documents(documents: Sequence["StoredDocument"]) -> list["StoredDocument"]:
-    """Format 1's labelled held-out documents become a fold, less those that fine-tunes picked.
+    """Give format 1's labelled held-out documents fold 0, except those that fine-tunes chose.
 
-    Its corrections left the held-out set, and drained it of mistakes. They form a second fold.
+    Format 1 moved corrected documents out of the held-out set, which biased it. They get fold 1.
     """
     labelled = [document for document in documents if document.labels and not document.correction]
     last = max((text_digest(d.text) for d in labelled if d.held_out), default=b"")

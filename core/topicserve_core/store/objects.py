@@ -18,7 +18,7 @@ import obstore.store
 from topicserve_core.errors import InvalidInput, NotReady, Unavailable
 from topicserve_core.manifest import Files, Source
 from topicserve_core.store import deltas, disk
-from topicserve_core.store.buckets import READING, WRITING, open_bucket
+from topicserve_core.store.buckets import READ_TIMEOUT, WRITE_TIMEOUT, open_bucket
 from topicserve_core.store.copies import Copy, Folder
 
 _NUMBERED = re.compile(r"([1-9][0-9]*)\.json")
@@ -54,8 +54,8 @@ class Objects:
                 disk.make_folder(self.root)
                 self._store = self._uploads = obstore.store.LocalStore(self.root)
             else:
-                self._store = open_bucket(location, READING)
-                self._uploads = open_bucket(location, WRITING)
+                self._store = open_bucket(location, READ_TIMEOUT)
+                self._uploads = open_bucket(location, WRITE_TIMEOUT)
         except (obstore.exceptions.BaseError, OSError, ValueError) as error:
             raise InvalidInput(f"Cannot open the store {location}: {_cause(error)}") from None
         # Where writes must be synced: the folder, even if it is named by a file:// URL.

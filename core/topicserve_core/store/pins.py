@@ -4,6 +4,7 @@ They are in the store, so that pruning is safe without the job database.
 """
 
 import hashlib
+from collections.abc import Iterable
 
 from topicserve_core.store.objects import Objects
 
@@ -25,3 +26,8 @@ def pins(objects: Objects, name: str) -> dict[str, tuple[str, int]]:
     return {
         key: (who, int(version)) for key, (who, _, version) in parts.items() if version.isdigit()
     }
+
+
+def pin_keys(objects: Objects, name: str, job_ids: Iterable[str]) -> set[str]:
+    owners = set(map(pin_owner, job_ids))
+    return {key for key, (owner, _) in pins(objects, name).items() if owner in owners}

@@ -100,24 +100,24 @@ def _deleting(
 
 
 def _delete_versions(
-    store: Store, deleted: Deleted, doomed: Collection[int], jobs: "JobQueue | None"
+    store: Store, deleted: Deleted, to_delete: Collection[int], jobs: "JobQueue | None"
 ) -> None:
     name, objects = deleted.model, store.objects
     # If a version that stays cannot be read, this raises before anything is deleted.
-    staying = [store.manifest(f"{name}@{v}") for v in store.versions(name) if v not in doomed]
+    kept = [store.manifest(f"{name}@{v}") for v in store.versions(name) if v not in to_delete]
     counters = store.counters(name).key(name)
     if not objects.exists(counters):
         objects.create(counters, b"")
-    store.withdraw_candidate(name, doomed)
-    deleted.versions = sorted(doomed)
+    store.withdraw_candidate(name, to_delete)
+    deleted.versions = sorted(to_delete)
     # Manifests go first, so that no version is ever listed without its files.
     _delete_keys(store, deleted, [manifest_key(name, version) for version in deleted.versions])
-    needed = {counters}.union(*map(Manifest.needed_keys, staying))
+    needed = {counters}.union(*map(Manifest.needed_keys, kept))
     for prefix in (f"models/{name}/bundles", f"models/{name}/counters", f"training/{name}"):
         _delete_keys(store, deleted, objects.keys(prefix).keys() - needed)
     _delete_partial_files(store, deleted)
     deleted.stale_versions = sorted(_stale(store, name))
-    if any(manifest.curation.tombstones for manifest in staying):
+    if any(manifest.curation.tombstones for manifest in kept):
         deleted.interrupted_training = delete_if_unlocked(objects.unfinished / name)
         deleted.job_count = jobs.redact(name) if jobs else 0
 

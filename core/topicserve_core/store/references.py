@@ -13,13 +13,13 @@ def is_name(text: str) -> bool:
     return _NAME.fullmatch(text) is not None
 
 
-def check_name(name: str, *, field: str = "model") -> str:
+def check_name(name: str) -> str:
     """Return a model's name if it is one. Names are paths in the store, so this guards it."""
     if not is_name(name):
         raise InvalidInput(
             f"{quoted(name)} is not a model name. Use up to 64 letters, digits, dots, dashes and "
             "underscores, starting with a letter or digit.",
-            field=field,
+            field="model",
         )
     return name
 

@@ -33,7 +33,7 @@ class Draft:
 
 
 class Switch(Aliases):
-    """The aliases after a promotion or a rollback, and what the version that was live had more."""
+    """The aliases after a promotion or a rollback, and the edits that it dropped."""
 
     dropped: Dropped
 
@@ -157,7 +157,7 @@ class Store:
             manifest = self._write_manifest(name, draft.info, lineage, files)
             stored = self.objects.keys(f"models/{name}/bundles")
             stored |= self.objects.keys(f"training/{name}")
-            if not manifest.needed_keys() <= stored.keys():  # This process outslept its lease.
+            if not manifest.needed_keys() <= stored.keys():  # The lease expired meanwhile.
                 self.objects.delete(manifest_key(name, manifest.version))
                 raise Unavailable(f"{name} was pruned as a version was published. Try again.")
         return manifest

@@ -8,7 +8,6 @@ import logging
 import os
 import socket
 import sys
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import lru_cache
@@ -17,7 +16,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from topicserve_core.errors import InvalidInput, NotReady, TopicserveError, Unavailable, quoted
-from topicserve_core.system.parallel import Mapper, on_all_cores
+from topicserve_core.system.parallel import Mapper, on_all_cores, prefetch
 from topicserve_core.system.startup import keep_torch_out
 
 # Parts that are sent and not yet taken back. Enough that a slow one leaves no core idle.
@@ -100,14 +99,9 @@ def _on_ray(
     task = ray.remote(max_retries=_MAX_RETRIES)(_run)
     # Inside a tuple, the function stays a reference: Ray does not unpack it for every part.
     job = ray.put(function), version("topicserve")
-    running: deque[Any] = deque()
     try:
-        for part in parts:
-            running.append(task.remote(job, part))
-            while len(running) > max_in_flight():
-                yield ray.get(running.popleft(), timeout=_TIMEOUT_SECONDS)
-        while running:
-            yield ray.get(running.popleft(), timeout=_TIMEOUT_SECONDS)
+        for result in prefetch((task.remote(job, part) for part in parts), max_in_flight):
+            yield ray.get(result, timeout=_TIMEOUT_SECONDS)
     except ray.exceptions.RayError as error:
         if isinstance(ours := getattr(error, "cause", None), TopicserveError):
             raise ours from None

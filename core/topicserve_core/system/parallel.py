@@ -66,13 +66,8 @@ def on_all_cores(
         yield from map(function, parts)
         return
     try:
-        running: deque[Future[_Result]] = deque()
-        for part in parts:
-            running.append(pool.submit(function, part))
-            if len(running) > 2 * count:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        futures = (pool.submit(function, part) for part in parts)
+        yield from map(Future.result, prefetch(futures, lambda: 2 * count))
     except BrokenProcessPool:
         raise NotReady(
             "A process that was analysing the text was killed. If memory ran out, use fewer "
@@ -80,6 +75,17 @@ def on_all_cores(
         ) from None
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def prefetch(items: Iterable[_Part], count: Callable[[], int]) -> Iterator[_Part]:
+    """Yield the items in order, having read `count()` ahead."""
+    ahead: deque[_Part] = deque()
+    for item in items:
+        ahead.append(item)
+        while len(ahead) > count():
+            yield ahead.popleft()
+    while ahead:
+        yield ahead.popleft()
 
 
 def _start(function: Callable[[Any], Any]) -> None:
