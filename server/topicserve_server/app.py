@@ -14,18 +14,18 @@ from grpc_health.v1 import health_pb2_grpc
 from topicserve_core.errors import NotReady
 from topicserve_core.inference.runtime import choose_device
 from topicserve_core.store.store import Store
+from topicserve_server.batching import Scheduler
 from topicserve_server.process import ports
 from topicserve_server.process.child_worker import ChildWorker
 from topicserve_server.process.siblings import POLL_SECONDS, Siblings, Stage
 from topicserve_server.registry import Registry
-from topicserve_server.scheduler import Scheduler
 from topicserve_server.services.authors import AuthorService
 from topicserve_server.services.catalogue import CatalogueService
 from topicserve_server.services.inference import InferenceService
 from topicserve_server.services.jobs import JobService
 from topicserve_server.settings import ServerSettings
 from topicserve_server.telemetry import metrics
-from topicserve_server.telemetry.monitor import monitor
+from topicserve_server.telemetry.monitor import sample_process_metrics
 from topicserve_server.telemetry.tracing import start_tracing
 from topicserve_server.transport.access import Tokens, tls_credentials
 from topicserve_server.transport.calls import Calls
@@ -51,7 +51,7 @@ def run_process(settings: ServerSettings, siblings: Siblings) -> None:
 
 
 async def _serve(settings: ServerSettings, siblings: Siblings) -> None:
-    first = siblings.index == 0  # What a server does once, its first process does.
+    first = siblings.index == 0  # It alone runs the worker and samples the job metrics.
     store = Store(settings.store)
     device, why_not_cuda = choose_device(settings.device)
     metrics.DEVICE.labels(device).set(1)
@@ -87,7 +87,9 @@ async def _serve(settings: ServerSettings, siblings: Siblings) -> None:
     await registry.refresh_all()
     gc.freeze()  # Collections need not walk the libraries and vocabularies again.
     background.append(asyncio.create_task(registry.follow()))
-    background.append(asyncio.create_task(monitor(registry, scheduler, jobs if first else None)))
+    background.append(asyncio.create_task(sample_process_metrics(registry, scheduler)))
+    if first:
+        background.append(asyncio.create_task(jobs.sample_metrics()))
     await siblings.start_together()
 
     stopping = asyncio.Event()

@@ -1,38 +1,92 @@
-"""Runs the documents of waiting calls together, without a timer.
+"""Dynamic batching: runs the documents of waiting calls together, without a timer.
 
-A batch is whatever has arrived, up to a budget, so a lone call never waits for company. Small
-calls have a queue of their own, so no large one holds them up. Large ones take turns, a batch at a
-time, but only the oldest few do, so that a long queue does not make them all late.
+A batch is whatever has arrived, up to a budget, so a lone call never waits. The Scheduler sends
+each document to a Batcher. Most batches run on the event loop: each takes a few milliseconds, less
+than a hand-over to a thread would cost. Only what would stall the loop runs in a thread.
 """
 
 import asyncio
+import os
 import time
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import groupby
 
 from topicserve_core.analysis.punctuation import count_punctuation
 from topicserve_core.engine import Options, Result, Scores
 from topicserve_core.errors import Overloaded
 from topicserve_server.registry import Served
 from topicserve_server.telemetry import metrics
-from topicserve_server.transport.calls import seconds_left
+from topicserve_server.transport.calls import Calls, seconds_left
 
-# Costs are in characters. Beyond its text, a document costs a little, and so does its answer.
+# Costs are in characters. A document costs its text, a fixed overhead, and a share for its answer.
+_BATCH_COST = 48_000
+_SLOW_BATCH_COST = 8_000
 _DOCUMENT_COST = 90
 _LISTED_TOPIC_COST = 20
 _EXPLANATION_COST = 1_500
-# For each mark beyond the share that prose has, and that the analyzer's cache answers.
+# Punctuation beyond what prose has misses the analyzer's cache, so each such mark costs extra.
 _PUNCTUATION_COST = 30
 _CHARACTERS_PER_FREE_MARK = 10
-_TURN_TAKERS = 8
-# The share of its time that a call may be expected to spend waiting. The rest is for error.
+# Only the oldest few large calls are served round-robin, or a long queue would make them all late.
+_ROUND_ROBIN_CALLS = 8
+# A call is refused if its expected wait is over this share of the time to its deadline.
 _DEADLINE_SHARE = 0.5
-# How many batches the estimate of speed remembers.
-_MEMORY = 50
+# Throughput is an exponential moving average over about 50 batches.
+_DECAY = 0.98
+# gRPC hands over one call at a time, and each takes several loop iterations to arrive.
+_QUIET_ITERATIONS = 12
+_GATHER_SECONDS = 0.008
 
 Deliver = Callable[[list[Result]], None]
+
+
+class Scheduler:
+    """A process's batchers. Used only on the event loop."""
+
+    def __init__(self, calls: Calls, max_wait: float) -> None:
+        self._calls = calls
+        self._started_before = 0
+        self._on_loop = Batcher(_BATCH_COST, max_wait, self._gather)
+        # A thread each, so that one huge document does not hold up a sentence encoder's calls.
+        self._long_texts = Batcher(_BATCH_COST, max_wait, self._gather, in_thread=True)
+        self._slow_models = Batcher(_SLOW_BATCH_COST, max_wait, self._gather, in_thread=True)
+
+    def queued_documents(self) -> int:
+        batchers = (self._on_loop, self._long_texts, self._slow_models)
+        return sum(batcher.queued_documents() for batcher in batchers)
+
+    async def infer(
+        self, served: Served, texts: list[str], options: Options, deliver: Deliver
+    ) -> None:
+        """Pass the results to `deliver`, in order, a batch at a time."""
+
+        def batcher_for(cost: int) -> Batcher:
+            if served.engine.is_slow:
+                return self._slow_models
+            return self._long_texts if cost > _BATCH_COST else self._on_loop
+
+        end = 0
+        for batcher, run in groupby(map(text_cost, texts), batcher_for):
+            costs = list(run)
+            start, end = end, end + len(costs)
+            await batcher.infer(served, texts[start:end], costs, options, deliver)
+
+    async def _gather(self, backlog: bool) -> None:
+        """Yield to the event loop for as long as calls keep arriving, within a limit."""
+        calls, quiet = self._calls, 0
+        alone = calls.started - self._started_before == 1 and not backlog
+        self._started_before = calls.started
+        if alone:  # Nothing suggests that another is coming.
+            return
+        deadline = time.perf_counter() + _GATHER_SECONDS
+        while quiet < _QUIET_ITERATIONS and time.perf_counter() < deadline:
+            started = calls.started
+            os.sched_yield()  # gRPC's own threads may be waiting for this core.
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if calls.started == started else 0
 
 
 @dataclass(slots=True, eq=False)
@@ -45,7 +99,7 @@ class _Call:
     done: asyncio.Future[None]
     arrived: float
     document_cost: int
-    # The cost of the texts that are still to be taken into batches, and how many have been.
+    # The cost of the texts not yet in a batch, and the number that are.
     cost: int
     taken: int = 0
 
@@ -58,10 +112,10 @@ _Parts = list[tuple[_Call, list[str]]]
 
 
 class Batcher:
-    """Used only on the event loop.
+    """Runs one batch at a time, alternating between its queues of small and of large calls.
 
-    `gather` lets calls that have reached the process join the queue, before each batch; it is told
-    whether large calls are waiting. With `in_thread`, batches run off the loop, one at a time.
+    `gather` is awaited before each batch, so that calls that have reached the process can join it.
+    It is told whether large calls are waiting.
     """
 
     def __init__(
@@ -75,7 +129,7 @@ class Batcher:
         self._batch_cost = batch_cost
         self._max_wait = max_wait
         self._gather = gather
-        # Not the loop's own threads, which may all be waiting for an unreachable store.
+        # Not the default executor, whose threads may all be blocked on an unreachable store.
         self._thread = ThreadPoolExecutor(1, "batches") if in_thread else None
         self._small, self._large = _Queue(), _Queue()
         self._last = self._large
@@ -122,14 +176,14 @@ class Batcher:
                 groups, cost = self._take()
                 for (served, options), parts in groups.items():
                     await self._answer(served, options, parts)
-                # Gathering counts, so that an overload's own cost is allowed for.
-                self._recent_seconds += time.perf_counter() - began - self._recent_seconds / _MEMORY
-                self._recent_cost += cost + 1 - self._recent_cost / _MEMORY
+                # This includes gathering, which takes longer under overload.
+                self._recent_seconds = _DECAY * self._recent_seconds + time.perf_counter() - began
+                self._recent_cost = _DECAY * self._recent_cost + cost + 1
         finally:
             self._running = None
 
     def _take(self) -> tuple[dict[tuple[Served, Options], _Parts], int]:
-        """A batch and its cost, from the two queues by turns, so that neither can starve."""
+        """The next batch, grouped by model and options, and its cost."""
         small_turn = self._small and not (self._large and self._last is self._small)
         queue = self._last = self._small if small_turn else self._large
         groups: dict[tuple[Served, Options], _Parts] = defaultdict(list)
@@ -147,7 +201,7 @@ class Batcher:
             queue.cost -= before - budget
             groups[call.served, call.options].append((call, texts[start : call.taken]))
             if call.cost:
-                queue.insert(0 if small_turn else _TURN_TAKERS, call)
+                queue.insert(0 if small_turn else _ROUND_ROBIN_CALLS, call)
         return groups, self._batch_cost - budget
 
     async def _answer(self, served: Served, options: Options, parts: _Parts) -> None:

@@ -35,7 +35,7 @@ class Served:
     manifest: Manifest
     engine: Engine
     health: ModelHealth
-    # The time on its manifest's file, which need be read again only if this changes.
+    # The manifest's modification time. The manifest is read again only if this changes.
     written: datetime | None = None
 
     @cached_property
@@ -58,15 +58,15 @@ class Registry:
         self.health = Health()
         self._device = device
         self._siblings = siblings
-        # The models whose live version every process is known to serve.
+        # The models whose live version every process of this server is known to serve.
         self._settled: set[str] = set()
         self.live: dict[str, Served] = {}
         # By "news@3", least recently used first.
         self._spare: dict[str, Served] = {}
         self._failures: dict[tuple[str, int], _Failure] = {}
         # The models whose live version could not be loaded when last tried.
-        self._behind: set[str] = set()
-        # Every model that has had metrics, which outlive it.
+        self._failing: set[str] = set()
+        # Every model that has had metrics. A deleted one's gauges must be set to 0.
         self._known: set[str] = set()
         self._refreshing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._loading: dict[str, asyncio.Task[Served]] = {}
@@ -102,7 +102,7 @@ class Registry:
             metrics.LIVE_VERSION.labels(name).set(live.manifest.version if live else 0)
             metrics.DRIFT.labels(name).set(live.health.drift() if live else 0)
             metrics.LOADED_VERSIONS.labels(name).set(len(self._loaded(name)))
-            metrics.MODEL_DOWN.labels(name).set(not live and name in self._behind)
+            metrics.MODEL_DOWN.labels(name).set(not live and name in self._failing)
 
     async def refresh(self, name: str) -> Served:
         """Switch to the model's live version. If that does not load, the old one serves on."""
@@ -124,24 +124,21 @@ class Registry:
 
     async def refresh_all(self) -> None:
         began = time.monotonic()
+        names = {served.manifest.model for served in self._loaded()} | self._failing
         try:
-            await self._refresh_each()
+            for name in sorted(names.union(await asyncio.to_thread(self._model_folders))):
+                try:
+                    await self.refresh(name)
+                    self._failing.discard(name)
+                except InvalidInput:
+                    continue  # The folder is no model.
+                except (NotFound, NotReady, Unavailable) as error:
+                    await self._note_failure(name, error)
+            self._known.update(self.live, self._failing)
+            await self.health.update(set(self.live), self._failing)
         finally:
             self._siblings.has_read(began)
         metrics.STORE_UP.set(1)
-
-    async def _refresh_each(self) -> None:
-        names = {served.manifest.model for served in self._loaded()} | self._behind
-        for name in sorted(names.union(await asyncio.to_thread(self._model_folders))):
-            try:
-                await self.refresh(name)
-                self._behind.discard(name)
-            except InvalidInput:
-                continue  # The folder is no model.
-            except (NotFound, NotReady, Unavailable) as error:
-                await self._note_failure(name, error)
-        self._known.update(self.live, self._behind)
-        await self.health.update(set(self.live), self._behind)
 
     def _model_folders(self) -> list[str]:
         objects = self.store.objects
@@ -153,13 +150,13 @@ class Registry:
         missing = isinstance(error, NotFound)
         if missing and not (await asyncio.to_thread(self.store.aliases, name)).live:
             self.live.pop(name, None)  # It is no model yet, or is being deleted.
-            self._behind.discard(name)
+            self._failing.discard(name)
             return
         if not isinstance(error, NotReady):  # Such as a file that this user may not read.
             metrics.LOAD_FAILURES.labels(name).inc()
-        if name not in self._behind:
+        if name not in self._failing:
             _log.warning("Cannot serve the live version of %s. %s", name, error)
-        self._behind.add(name)
+        self._failing.add(name)
 
     async def follow(self) -> None:
         """Poll the store until cancelled."""
@@ -181,15 +178,14 @@ class Registry:
 
     async def _unload_deleted(self, name: str) -> None:
         """A number does not identify a version: a model can be deleted and trained again."""
-        loaded, failed = self._loaded(name), [key for key in self._failures if key[0] == name]
+        loaded = self._loaded(name)
+        failed = {key: failure for key, failure in self._failures.items() if key[0] == name}
         if not (loaded or failed):
             return
         times = await self._write_times(name)
-        for key in failed:
-            if key in self._failures and self._failures[key].written != times.get(
-                manifest_key(*key)
-            ):
-                del self._failures[key]
+        for key, failure in failed.items():
+            if failure.written != times.get(manifest_key(*key)):
+                self._failures.pop(key, None)
         for served in loaded:
             written = times.get(manifest_key(name, served.manifest.version))
             unchanged = written and written == served.written

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 _log = logging.getLogger(__name__)
 
-_FIRST_PAUSE_SECONDS = 0.25
-_LONGEST_PAUSE_SECONDS = 30.0
+_MIN_BACKOFF_SECONDS = 0.25
+_MAX_BACKOFF_SECONDS = 30.0
 _STOP_SECONDS = 5.0
 
 
@@ -23,7 +23,7 @@ class Command(NamedTuple):
 
 
 class ChildWorker:
-    """Only the server holds the pipe to its input, so however the server ends, it follows."""
+    """The worker exits when its stdin closes, which happens however the server ends."""
 
     def __init__(self, command: Command) -> None:
         self._command = command
@@ -32,7 +32,7 @@ class ChildWorker:
 
     async def supervise(self) -> None:
         """Keep a child running until cancelled, and then stop it."""
-        pause = _FIRST_PAUSE_SECONDS
+        pause = _MIN_BACKOFF_SECONDS
         while True:
             started = time.monotonic()
             try:
@@ -40,11 +40,11 @@ class ChildWorker:
             except OSError as error:
                 ending = f"did not start ({error.strerror})"
             self.alive = False
-            if time.monotonic() - started > _LONGEST_PAUSE_SECONDS:
-                pause = _FIRST_PAUSE_SECONDS
+            if time.monotonic() - started > _MAX_BACKOFF_SECONDS:
+                pause = _MIN_BACKOFF_SECONDS
             _log.warning("The worker %s. Starting another in %g s", ending, pause)
             await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            pause = min(2 * pause, _MAX_BACKOFF_SECONDS)
 
     async def _run(self) -> int:
         child = await asyncio.create_subprocess_exec(

@@ -59,7 +59,7 @@ def _run(settings: ServerSettings, siblings: Siblings) -> None:
 def _run_child(settings: ServerSettings, siblings: Siblings) -> None:
     follow_parent()
     start_logging(settings.logs)
-    # A replacement takes over its forerunner's counters, so their files do not pile up.
+    # A replacement takes over its predecessor's counters, so their files do not pile up.
     values.ValueClass = values.MultiProcessValue(lambda: siblings.index)
     try:
         _run(settings, siblings)
@@ -69,7 +69,7 @@ def _run_child(settings: ServerSettings, siblings: Siblings) -> None:
 
 
 class _Supervisor:
-    """Its children are spawned afresh, since gRPC does not survive a fork."""
+    """Children are spawned and not forked, since gRPC does not survive a fork."""
 
     def __init__(
         self, settings: ServerSettings, registry: prometheus_client.CollectorRegistry
@@ -99,7 +99,7 @@ class _Supervisor:
                 raise NotReady("A server process did not start. The log above has the cause.")
 
     def _start(self, index: int) -> None:
-        arguments = (self._settings, self._siblings.seen_by(index))
+        arguments = (self._settings, self._siblings.view_of(index))
         child = multiprocessing.get_context("spawn").Process(target=_run_child, args=arguments)
         child.start()
         self._children[index] = child
@@ -115,7 +115,7 @@ class _Supervisor:
             child = self._children[index]
             child.join()
             _log.error("Process %d ended with status %s. Starting another", index, child.exitcode)
-            self._siblings.seen_by(index).reach(Stage.ABSENT)
+            self._siblings.view_of(index).reach(Stage.ABSENT)
             multiprocess.mark_process_dead(index)
             self._restarts.inc()
         time.sleep(_RESTART_PAUSE_SECONDS)

@@ -1,4 +1,4 @@
-"""Takes the server's two ports, or says why it cannot."""
+"""Binds the gRPC and metrics ports, or says why it cannot."""
 
 import logging
 import socket
@@ -23,14 +23,14 @@ def reserved(host: str, port: int) -> Iterator[int]:
 
     gRPC cannot check this for processes that share a port: it would share it with a stranger too.
     """
-    with _naming("--port", host, port):
+    with _explain_failure("--port", host, port):
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, _, _, _, place = min(found)  # IPv4 first: a machine may lack IPv6.
         with socket.create_server(place, family=family) as probe:
             place = probe.getsockname()
-    with socket.socket(family) as holder:  # It never listens, so it is given no connections.
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(place)
+    with socket.socket(family) as reservation:  # It never listens, so it gets no connections.
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(place)
         yield place[1]
 
 
@@ -38,7 +38,7 @@ def serve_metrics(
     host: str, port: int, registry: prometheus_client.CollectorRegistry = prometheus_client.REGISTRY
 ) -> int:
     """Answer /metrics from a thread, and return its port."""
-    with _naming("--metrics-port", host, port):
+    with _explain_failure("--metrics-port", host, port):
         server, _ = prometheus_client.start_http_server(port, host, registry)
     metrics = prometheus_client.make_wsgi_app(registry)
 
@@ -62,7 +62,7 @@ def announce(host: str, port: int, metrics_port: int) -> None:
 
 
 @contextmanager
-def _naming(flag: str, host: str, port: int) -> Iterator[None]:
+def _explain_failure(flag: str, host: str, port: int) -> Iterator[None]:
     try:
         yield
     except OSError as error:

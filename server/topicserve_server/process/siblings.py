@@ -1,4 +1,4 @@
-"""What the processes of one server tell each other, through a little shared memory.
+"""Coordinates the processes of one server through shared memory: start-up, and alias changes.
 
 Each process writes only its own slots, so there is no lock for a killed one to leave held.
 """
@@ -14,7 +14,7 @@ from typing import Self
 
 POLL_SECONDS = 0.02
 # A process that is stuck for longer than this does not hold up the others' replies.
-_PATIENCE_SECONDS = 20.0
+_SYNC_TIMEOUT_SECONDS = 20.0
 
 
 class Stage(IntEnum):
@@ -35,7 +35,7 @@ class Siblings:
         self._changed_at = shared.RawArray("d", count)
         self._read_at = shared.RawArray("d", [math.inf] * count)
 
-    def seen_by(self, index: int) -> Self:
+    def view_of(self, index: int) -> Self:
         view = copy(self)
         view.index = index
         return view
@@ -52,7 +52,7 @@ class Siblings:
         return bool(self._started.value or min(self._stages) >= stage)
 
     async def start_together(self) -> None:
-        """Or the first to listen would get every waiting connection, and keep it."""
+        """A barrier. Without it, the first process to listen would get every waiting connection."""
         self.reach(Stage.LOADED)
         await _until(lambda: self.all_reached(Stage.LOADED), math.inf)
 
@@ -60,7 +60,7 @@ class Siblings:
         """Say that an alias has moved, and wait until every other process has followed it."""
         now = self._changed_at[self.index] = time.monotonic()
         others = [i for i in range(self.count) if i != self.index]
-        await _until(lambda: all(self._read_at[i] >= now for i in others), _PATIENCE_SECONDS)
+        await _until(lambda: all(self._read_at[i] >= now for i in others), _SYNC_TIMEOUT_SECONDS)
 
     async def next_change(self, seconds: float) -> None:
         """Wait until a process announces a change that this one has not read, or time is up."""

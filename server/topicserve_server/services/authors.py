@@ -37,10 +37,10 @@ _T = TypeVar("_T")
 
 
 class AuthorService:
-    def __init__(self, registry: Registry, max_waiting: int = _MAX_WAITING) -> None:
+    def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="authors")
-        self._room = max_waiting
+        self._waiting = 0
 
     async def AuthorInterests(
         self, request: pb.AuthorInterestsRequest
@@ -77,14 +77,14 @@ class AuthorService:
         return await self._in_thread(_listing, await self._registry.get(request.model), request)
 
     async def _in_thread(self, answer: Callable[[Served, Any], _T], *arguments: Any) -> _T:
-        if not self._room:
+        if self._waiting >= _MAX_WAITING:
             raise Overloaded
-        self._room -= 1
+        self._waiting += 1
         try:
             loop = asyncio.get_running_loop()
             return await loop.run_in_executor(self._threads, answer, *arguments)
         finally:
-            self._room += 1
+            self._waiting -= 1
 
 
 def _is_quick(engine: Engine, request: pb.AuthorInterestsRequest) -> bool:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Iterable
 
 from topicserve.v1 import models_pb2 as pb
-from topicserve_core.errors import NotFound, NotReady
 from topicserve_core.manifest import Manifest, Topic
 from topicserve_core.store.aliases import Aliases
 from topicserve_core.store.references import Reference
@@ -39,15 +38,12 @@ class CatalogueService:
         def read() -> pb.ListVersionsResponse:
             self._store.existing_aliases(request.model)
             numbers, token = page(self._store.versions(request.model)[::-1], request)
-            response = pb.ListVersionsResponse(next_page_token=token)
-            for number in numbers:
-                try:
-                    manifest = self._store.manifest(f"{request.model}@{number}")
-                except (NotFound, NotReady):  # Just pruned, or unreadable.
-                    response.versions.add(model=request.model, version=number)
-                else:
-                    response.versions.append(_version(manifest))
-            return response
+            manifests = map(self._store.reader(request.model), numbers)
+            versions = [  # One that was just pruned, or is damaged, has only its number.
+                _version(found) if found else pb.ModelVersion(model=request.model, version=number)
+                for number, found in zip(numbers, manifests, strict=True)
+            ]
+            return pb.ListVersionsResponse(versions=versions, next_page_token=token)
 
         return await asyncio.to_thread(read)
 

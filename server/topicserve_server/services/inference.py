@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from topicserve.v1 import topics_pb2 as pb
 from topicserve_core.engine import Options, Result, Status
 from topicserve_core.errors import InvalidInput
+from topicserve_server.batching import Scheduler
 from topicserve_server.registry import Registry
-from topicserve_server.scheduler import Scheduler
 from topicserve_server.transport.requests import check_count, check_reply, check_texts, count_or
 
 _TOP_K = 3

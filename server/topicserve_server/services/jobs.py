@@ -1,4 +1,4 @@
-"""FineTune, the RPCs that follow and cancel its jobs, and those that delete, jobs included."""
+"""FineTune and the job RPCs; also DeleteModel and PruneModel, which need the job database."""
 
 import asyncio
 import functools
@@ -19,17 +19,19 @@ from topicserve_core.edits.apply import apply_queued_edits, check_edits
 from topicserve_core.edits.schema import Edits, TopicKeywords
 from topicserve_core.errors import InvalidInput, NotFound, NotReady, TopicserveError, Unavailable
 from topicserve_core.jobs.queue import JobQueue, check_id
-from topicserve_core.jobs.records import Job, JobRequest, QueueHealth, State
+from topicserve_core.jobs.records import Job, JobRequest, State
 from topicserve_core.manifest import Manifest
 from topicserve_core.store.prune import DEFAULT_KEEP, Deleted, delete, prune
 from topicserve_core.store.references import Reference
 from topicserve_server.process.child_worker import ChildWorker
 from topicserve_server.registry import Registry
+from topicserve_server.telemetry import metrics
 from topicserve_server.transport.requests import check_texts, count_or, page_bounds
 
 _log = logging.getLogger(__name__)
 
 _WATCH_SECONDS = 0.05
+_SAMPLE_SECONDS = 5.0
 _THREADS = 4
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -41,7 +43,7 @@ class JobService:
         self._jobs_url = jobs_url
         # Its own threads, so that a database that hangs cannot hold up the loading of models.
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="jobs")
-        self._looks: dict[str, asyncio.Task[pb.Job]] = {}
+        self._polls: dict[str, asyncio.Task[pb.Job]] = {}
         self._stopping = False
         self.child: ChildWorker | None = None
         # Why this server can have no jobs, if it cannot.
@@ -56,12 +58,20 @@ class JobService:
         """End every watch, which would otherwise hold up the server's exit."""
         self._stopping = True
 
-    async def health(self) -> QueueHealth | None:
-        """For metrics. None if this server has no job database, or cannot reach it."""
-        try:
-            return await self._call(self._queue.health)
-        except (NotReady, Unavailable):
-            return None
+    async def sample_metrics(self) -> None:
+        """Run until cancelled."""
+        while not self.refusal:
+            try:
+                health = await self._call(self._queue.health)
+            except Unavailable:
+                metrics.JOB_DATABASE_FAILURES.inc()
+            else:
+                for state, count in health.counts.items():
+                    metrics.JOBS.labels(state.value).set(count)
+                metrics.OLDEST_JOB.set(health.oldest_queued_seconds)
+                metrics.WORKERS.set(health.workers)
+                metrics.HEARTBEAT.set(health.last_heartbeat)
+            await asyncio.sleep(_SAMPLE_SECONDS)
 
     async def FineTune(self, request: topics_pb2.FineTuneRequest) -> topics_pb2.FineTuneResponse:
         job_id = check_id(request.request_id or str(uuid.uuid4()), "request_id")
@@ -97,7 +107,7 @@ class JobService:
         while job.state in (pb.JOB_STATE_QUEUED, pb.JOB_STATE_RUNNING):
             if self._stopping:
                 raise Unavailable("The server is stopping. The job goes on: watch it again.")
-            last, job = job, await self._next_look(job.id)
+            last, job = job, await self._next_poll(job.id)
             if job != last:
                 yield pb.WatchJobResponse(job=job)
 
@@ -135,13 +145,13 @@ class JobService:
         self, request: topics_pb2.FineTuneRequest
     ) -> tuple[JobRequest, list[Document]]:
         name, target = Reference.parse(request.model)
-        # Read first, so that a job that ends just now is in one of the two.
+        # Read before the manifest, so that the edits of a job that ends now are in one of them.
         ahead = await self._call(self._queue.unfinished, name) if target == "live" else []
         manifest = await self._call(self._registry.store.manifest, request.model)
         edits = _edits(request, await self._author_ids(manifest, request.remove_authors))
         documents = await self._call(_documents, request.documents)
         edits = await self._call(self._check, manifest, edits, documents, ahead)
-        # The candidate is the one that the caller saw, and not whichever a later job leaves.
+        # Resolve @candidate now: another job may replace it before this one runs.
         model = name if target == "live" else manifest.reference
         checked = JobRequest(model=model, edits=edits, candidate_only=request.candidate_only)
         return checked, documents
@@ -179,32 +189,32 @@ class JobService:
     async def _get(self, job_id: str) -> pb.Job:
         return await self._describe(await self._call(self._queue.get, job_id))
 
-    async def _next_look(self, job_id: str) -> pb.Job:
-        """The job in a moment's time. All who watch it share one read."""
+    async def _next_poll(self, job_id: str) -> pb.Job:
+        """The job after the polling interval. All of its watchers share one read."""
 
-        async def look() -> pb.Job:
+        async def poll() -> pb.Job:
             await asyncio.sleep(_WATCH_SECONDS)
-            del self._looks[job_id]
+            del self._polls[job_id]
             return await self._get(job_id)
 
-        if job_id not in self._looks:
-            self._looks[job_id] = asyncio.create_task(look())
-        return await asyncio.shield(self._looks[job_id])
+        if job_id not in self._polls:
+            self._polls[job_id] = asyncio.create_task(poll())
+        return await asyncio.shield(self._polls[job_id])
 
     async def _describe(self, job: Job) -> pb.Job:
         return (await self._describe_all([job]))[0]
 
     async def _describe_all(self, jobs: Sequence[Job]) -> list[pb.Job]:
-        # Whoever hears that a version is live must be answered by it from then on.
+        # Read-your-writes: once a caller is told that a version is live, it must be served.
         for name in {job.model for job in jobs if job.result and job.result.live}:
             with suppress(TopicserveError):  # The registry logs a version that does not load.
                 await self._registry.settle(name)
-        attended = (
+        has_worker = (
             all(job.ended for job in jobs)
             or (self.child is not None and self.child.alive)
             or await self._call(self._queue.has_worker)
         )
-        return [_message(job, no_worker=not (attended or job.ended)) for job in jobs]
+        return [_message(job, no_worker=not (has_worker or job.ended)) for job in jobs]
 
 
 def _digest(request: topics_pb2.FineTuneRequest) -> str:

@@ -15,12 +15,12 @@ class Health(health.aio.HealthServicer):  # type: ignore[misc]
         super().__init__()
         self._serving: dict[str, bool] = {}
 
-    async def update(self, answering: Set[str], behind: Set[str]) -> None:
-        """`behind` are the models whose live version does not load. An older one may answer."""
+    async def update(self, answering: Set[str], failing: Set[str]) -> None:
+        """`failing` models have a live version that does not load. An older one may answer."""
         # A broken model takes no other out of service, and an empty store is no fault.
-        ready = bool(answering or not behind)
-        serving = {"": ready, _SERVICE: ready, "liveness": True, "models": not behind}
-        serving |= {f"models/{name}": name in answering for name in answering | behind}
+        ready = bool(answering or not failing)
+        serving = {"": ready, _SERVICE: ready, "liveness": True, "models": not failing}
+        serving |= {f"models/{name}": name in answering for name in answering | failing}
         before, self._serving = self._serving, serving
         for name, is_up in serving.items() - before.items():
             status = HealthCheckResponse.SERVING if is_up else HealthCheckResponse.NOT_SERVING

@@ -6,6 +6,7 @@ A gauge's mode says how the values of several server processes become one.
 from typing import Literal
 
 import grpc
+from google.protobuf.descriptor import MethodDescriptor
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 disable_created_metrics()
@@ -82,11 +83,13 @@ HEARTBEAT = _gauge(
 class RpcMetrics:
     """One method's metrics, with their labels looked up once."""
 
-    def __init__(self, service: str, method: str, kind: str) -> None:
-        self.service = service
-        self.method = method
-        self.reads_stream = kind == "bidi_stream"
-        self._labels = (kind, service, method)
+    def __init__(self, method: MethodDescriptor) -> None:
+        self.service = method.containing_service.full_name
+        self.method = method.name
+        self.reads_stream = method.client_streaming
+        stream_type = "bidi_stream" if self.reads_stream else "server_stream"
+        kind = stream_type if method.server_streaming else "unary"
+        self._labels = (kind, self.service, self.method)
         self.start = _STARTED.labels(*self._labels).inc
         self.received = _RECEIVED.labels(*self._labels).inc
         self.sent = _SENT.labels(*self._labels).inc

@@ -1,4 +1,4 @@
-"""Signs, needing no labels, that a model no longer fits what it is sent."""
+"""Drift metrics, which need no labels: confidence, unknown words and the topic mix."""
 
 from collections.abc import Sequence
 
@@ -9,9 +9,9 @@ from topicserve_core.manifest import Manifest
 from topicserve_server.telemetry import metrics
 
 _UNSURE_BELOW = 0.5
-# The topic mix forgets at this rate, and says nothing until it has seen enough.
+# The topic mix is a moving average over about this many documents.
 _MIX_DOCUMENTS = 5_000
-_FEWEST_DOCUMENTS = 200
+_MIN_DOCUMENTS = 200
 
 
 class ModelHealth:
@@ -42,6 +42,6 @@ class ModelHealth:
 
     def drift(self) -> float:
         """The total variation distance between the recent topic mix and the training corpus's."""
-        if (documents := self._mix.sum()) < _FEWEST_DOCUMENTS:
+        if (documents := self._mix.sum()) < _MIN_DOCUMENTS:
             return 0.0
         return float(np.abs(self._mix / documents - self._trained_mix).sum() / 2)

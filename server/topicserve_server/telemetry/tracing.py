@@ -14,32 +14,25 @@ _SERVER_FAULTS = {
 }
 
 
-class Span:
-    def __init__(self, span: trace.Span) -> None:
-        self._span = span
-
-    def end(self, code: grpc.StatusCode, request_id: str) -> str:
-        """Returns the trace's id, for the log."""
-        self._span.set_attributes({"rpc.grpc.status_code": code.value[0], "request.id": request_id})
-        if code in _SERVER_FAULTS:
-            self._span.set_status(trace.StatusCode.ERROR)
-        self._span.end()
-        return trace.format_trace_id(self._span.get_span_context().trace_id)
+def start_span(
+    tracer: trace.Tracer, service: str, method: str, metadata: Mapping[str, str]
+) -> trace.Span:
+    """A child of the caller's span, if the metadata names one."""
+    attributes = {"rpc.system": "grpc", "rpc.service": service, "rpc.method": method}
+    parent = propagate.extract(metadata)
+    return tracer.start_span(f"{service}/{method}", parent, trace.SpanKind.SERVER, attributes)
 
 
-class Tracer:
-    def __init__(self, tracer: trace.Tracer) -> None:
-        self._tracer = tracer
-
-    def start(self, service: str, method: str, metadata: Mapping[str, str]) -> Span:
-        """A child of the caller's span, if the metadata names one."""
-        attributes = {"rpc.system": "grpc", "rpc.service": service, "rpc.method": method}
-        parent = propagate.extract(metadata)
-        name = f"{service}/{method}"
-        return Span(self._tracer.start_span(name, parent, trace.SpanKind.SERVER, attributes))
+def end_span(span: trace.Span, code: grpc.StatusCode, request_id: str) -> str:
+    """Returns the trace's id, for the log."""
+    span.set_attributes({"rpc.grpc.status_code": code.value[0], "request.id": request_id})
+    if code in _SERVER_FAULTS:
+        span.set_status(trace.StatusCode.ERROR)
+    span.end()
+    return trace.format_trace_id(span.get_span_context().trace_id)
 
 
-def start_tracing() -> Tracer | None:
+def start_tracing() -> trace.Tracer | None:
     variables = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
     if not any(map(os.environ.get, variables)):
         return None
@@ -51,4 +44,4 @@ def start_tracing() -> Tracer | None:
     os.environ.setdefault("OTEL_SERVICE_NAME", "topicserve")
     provider = TracerProvider()
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-    return Tracer(provider.get_tracer("topicserve"))
+    return provider.get_tracer("topicserve")

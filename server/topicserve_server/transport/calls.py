@@ -8,11 +8,12 @@ from contextvars import ContextVar
 from typing import Any
 
 import grpc
+from opentelemetry.trace import Span, Tracer
 
 from topicserve_core.errors import Overloaded
 from topicserve_server.process.siblings import Siblings
 from topicserve_server.telemetry.metrics import SHED_CALLS, RpcMetrics
-from topicserve_server.telemetry.tracing import Span, Tracer
+from topicserve_server.telemetry.tracing import end_span, start_span
 from topicserve_server.transport.access import Tokens
 from topicserve_server.transport.statuses import to_status
 
@@ -22,7 +23,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 _REQUEST_ID = "x-request-id"
 _PLAIN_ID = re.compile(r"[\w.:=/+-]{1,128}", re.ASCII)
-# gRPC sends a timeout up to 4% longer than the client's own, whose cancellation so comes first.
+# gRPC rounds a timeout up by as much as 4%, so a client's cancellation can precede our deadline.
 _DEADLINE_ERROR_SHARE = 0.05
 _DEADLINE_ERROR_SECONDS = 0.01
 _current: ContextVar[Context] = ContextVar("call")
@@ -41,7 +42,7 @@ class Calls:
         self.tokens = tokens
         self.tracer = tracer
         self.logs_all = _log.isEnabledFor(logging.DEBUG)
-        # The kernel deals out connections at random. With this, a client can find every process.
+        # SO_REUSEPORT assigns connections at random. With this, a client can find every process.
         place = f"{siblings.index + 1}/{siblings.count}"
         self.trailers = (("topicserve-process", place),) if siblings.count > 1 else ()
         self.started = 0
@@ -73,7 +74,7 @@ class Call:
         if calls.trailers:
             self._context.set_trailing_metadata(calls.trailers)
         if calls.tracer:
-            self._span = calls.tracer.start(metrics.service, metrics.method, self._metadata())
+            self._span = start_span(calls.tracer, metrics.service, metrics.method, self._metadata())
         if calls.tokens.required:
             calls.tokens.check(metrics.method, self._metadata().get("authorization", ""))
 
@@ -105,7 +106,7 @@ class Call:
         # An error's message is left out, since it may quote the caller.
         fields: dict[str, object] = {"request_id": request_id, "seconds": round(seconds, 6)}
         if self._span:
-            fields["trace_id"] = self._span.end(code, request_id)
+            fields["trace_id"] = end_span(self._span, code, request_id)
         level = logging.DEBUG if code is grpc.StatusCode.OK else logging.INFO
         if isinstance(error, Overloaded):
             SHED_CALLS.inc()

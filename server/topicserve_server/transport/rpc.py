@@ -1,10 +1,10 @@
-"""Puts handlers on the wire.
+"""Registers the services' handlers with gRPC.
 
 A handler is a method named after its RPC. It takes the request (or the stream of them), returns
 or yields replies, and raises core's errors. Interceptors would do the same at a higher cost.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from typing import Any
 
@@ -54,67 +54,40 @@ def _add(
 def _handler(
     method: MethodDescriptor, handle: Any, calls: Calls
 ) -> "grpc.RpcMethodHandler[Any, Any]":
-    """Requests are parsed here and not by gRPC, which would answer a bad one with UNKNOWN."""
-    parse = partial(_parse, GetMessageClass(method.input_type))
+    request_type = GetMessageClass(method.input_type)
     serialize = GetMessageClass(method.output_type).SerializeToString
-    metrics = partial(RpcMetrics, method.containing_service.full_name, method.name)
-    if not method.server_streaming:
-        unary = _unary(parse, handle, calls, metrics("unary"))
-        return grpc.unary_unary_rpc_method_handler(unary, None, serialize)
-    if not method.client_streaming:
-        streaming = _streaming(parse, handle, calls, metrics("server_stream"))
-        return grpc.unary_stream_rpc_method_handler(streaming, None, serialize)
-    streaming = _streaming(parse, handle, calls, metrics("bidi_stream"))
-    return grpc.stream_stream_rpc_method_handler(streaming, None, serialize)
+    metrics = RpcMetrics(method)
 
+    def parse(data: bytes) -> Message:
+        """Not left to gRPC, which would answer a malformed request with UNKNOWN."""
+        metrics.received()
+        try:
+            return request_type.FromString(data)
+        except DecodeError:
+            raise InvalidInput(
+                f"The request is no valid {method.input_type.name}. Is all of its text UTF-8?"
+            ) from None
 
-def _parse(kind: type[Message], data: bytes) -> Message:
-    try:
-        return kind.FromString(data)
-    except DecodeError:
-        raise InvalidInput(
-            f"The request is no valid {kind.DESCRIPTOR.name}. Is all of its text UTF-8?"
-        ) from None
-
-
-def _unary(
-    parse: Callable[[bytes], Message],
-    handle: Callable[[Message], Awaitable[Message]],
-    calls: Calls,
-    metrics: RpcMetrics,
-) -> Callable[[bytes, Context], Awaitable[Message]]:
-    async def answer(request: bytes, context: Context) -> Message:
+    async def unary(request: bytes, context: Context) -> Any:
         with Call(calls, metrics, context) as call:
             call.admit()
-            metrics.received()
             reply = await handle(parse(request))
             metrics.sent()
             return reply
         return await context.abort(*call.status)
 
-    return answer
-
-
-def _streaming(
-    parse: Callable[[bytes], Message],
-    handle: Callable[[Any], AsyncIterator[Message]],
-    calls: Calls,
-    metrics: RpcMetrics,
-) -> Callable[[Any, Context], AsyncIterator[Message]]:
-    def read(request: bytes) -> Message:
-        metrics.received()
-        return parse(request)
-
-    async def answer(request: Any, context: Context) -> AsyncIterator[Message]:
+    async def streaming(request: Any, context: Context) -> AsyncIterator[Message]:
         with Call(calls, metrics, context) as call:
             call.admit()
-            single = isinstance(request, bytes)
-            async for reply in handle(
-                read(request) if single else (read(r) async for r in request)
-            ):
+            parsed = (parse(r) async for r in request) if metrics.reads_stream else parse(request)
+            async for reply in handle(parsed):
                 metrics.sent()
                 yield reply
             return
         await context.abort(*call.status)
 
-    return answer
+    if method.client_streaming:
+        return grpc.stream_stream_rpc_method_handler(streaming, None, serialize)
+    if method.server_streaming:
+        return grpc.unary_stream_rpc_method_handler(streaming, None, serialize)
+    return grpc.unary_unary_rpc_method_handler(unary, None, serialize)
