@@ -5,9 +5,11 @@ import json
 import statistics
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -20,8 +22,9 @@ from topicserve_core.engine import Engine
 from topicserve_core.manifest import Topic
 from topicserve_core.store.store import Store
 from topicserve_trainer.config.seeds import read_seeds
-from topicserve_trainer.config.settings import Part, TrainSettings
+from topicserve_trainer.config.settings import TrainSettings
 from topicserve_trainer.evaluation.predictions import Predictions, classification_metrics, predict
+from topicserve_trainer.s2vntm.presets import PRESETS
 from topicserve_trainer.train import train
 
 Figures = dict[str, float]
@@ -33,14 +36,29 @@ PUBLISHED = {
     "macro_f1": {"agnews": 0.792, "r8": 0.362, "dblp": 0.545},
     "auc": {"agnews": 0.902, "r8": 0.813, "dblp": 0.793},
 }
-# Each variant's name, and how its settings differ from the defaults.
+TERMS = PRESETS["default"].terms
+# The hyperparameters that switch each part off.
+WITHOUT: dict[str, dict[str, Any]] = {
+    "keyword-loss": {"keyword_weight": 0},
+    "negative-sampling": {"negative_weight": 0},
+    "temperature": {"temperature": 1},
+    "seeded-init": {"seeded_init": False, "self_training_weight": 0},
+    "self-training": {"self_training_weight": 0},
+    "topic-sizes": {"topic_size_weight": 0},
+    "keyword-trust": {"trust_power": 0},
+    "regression": {"bayes_weight": 1, "regression_weight": 0},
+    "phrases": {"terms": replace(TERMS, max_phrase_length=1)},
+    "stems": {"terms": replace(TERMS, stem_weight=0)},
+    "lead-boost": {"terms": replace(TERMS, lead_boost=0)},
+}
+# Each variant's name, and how its settings and hyperparameters differ from the defaults.
 ABLATION: dict[str, dict[str, Any]] = {
-    **{f"without {part}": {"without": (part,)} for part in get_args(Part)},
+    **{f"without {part}": {"hyperparameters": changes} for part, changes in WITHOUT.items()},
     "temperature learned": {"temperature": "learned"},
     "temperature per-topic": {"temperature": "per-topic"},
 }
 PAPER_ABLATION: dict[str, dict[str, Any]] = {
-    f"paper preset without {part}": {"preset": "paper", "without": (part,)}
+    f"paper preset without {part}": {"preset": "paper", "hyperparameters": WITHOUT[part]}
     for part in ("negative-sampling", "temperature")
 }
 VARIANTS = {"default": {}, "paper preset": {"preset": "paper"}, **ABLATION, **PAPER_ABLATION}
@@ -68,10 +86,11 @@ def measure(variant: str, corpus: str, random_seed: int) -> Figures:
         return classification_metrics(_corex(corpus, seeded, random_seed), test).model_dump()
     # Each random seed drops another group, spread over the file.
     dropped = seeded.pop(random_seed * 3 % len(seeded)) if variant == DROPPED else None
-    settings = TrainSettings(
-        kind="s2vntm", ignore_labels=True, random_seed=random_seed, **VARIANTS.get(variant, {})
-    )
-    with tempfile.TemporaryDirectory() as folder:
+    options = dict(VARIANTS.get(variant, {}))
+    changes = options.pop("hyperparameters", {})
+    settings = TrainSettings(kind="s2vntm", ignore_labels=True, random_seed=random_seed, **options)
+    preset = {settings.preset: replace(PRESETS[settings.preset], **changes)}
+    with tempfile.TemporaryDirectory() as folder, patch.dict(PRESETS, preset):
         store = Store(folder, create=True)
         train(read(corpus, "train"), "model", store, settings, seeded=seeded, device="cpu")
         engine = Engine.open(store, "model")

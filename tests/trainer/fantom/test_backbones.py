@@ -26,7 +26,7 @@ from topicserve_trainer.fantom.backbones import BACKBONES
 from topicserve_trainer.fantom.ecrtm import clustering_loss, sinkhorn_plan
 from topicserve_trainer.fantom.losses import dirichlet_kl
 from topicserve_trainer.fantom.space import SharedSpace
-from topicserve_trainer.fantom.word_vectors import first_word_vectors, read_glove
+from topicserve_trainer.fantom.word_vectors import initial_word_vectors, read_glove
 from topicserve_trainer.nn.embeddings import unit_rows
 from topicserve_trainer.pipeline import build_version
 from topicserve_trainer.train import train
@@ -97,7 +97,7 @@ def test_each_loss_reaches_its_parameters(dataset, backbone, preset):
         "labels": {by_label},
     }
     if preset == "default":
-        expected["division"] = {by_topic}
+        expected["within_label"] = {by_topic}
     if backbone == "ecrtm":
         expected["clustering"] = {"topic_vectors", "word_vectors"}
     if backbone == "scholar":
@@ -144,7 +144,11 @@ def test_it_trains_on_cuda(sample, dataset, tmp_path, backbone, preset):
 def test_scholars_encoder_never_sees_labels(dataset):
     model = BACKBONES["scholar"](dataset, TrainSettings(backbone="scholar", preset="paper")).eval()
     batch = Batcher(dataset, CPU, 0).batch(dataset.training[:8])
-    assert torch.equal(model.encode(batch), model.encode(replace(batch, labels=~batch.labels)))
+    outputs = []
+    model.encoder.register_forward_hook(lambda _module, _inputs, output: outputs.append(output))
+    for given in (batch, replace(batch, labels=~batch.labels)):
+        model.losses(given)
+    assert torch.equal(*outputs)
 
 
 def test_sinkhorns_plan_has_uniform_marginals():
@@ -215,7 +219,7 @@ def test_a_glove_file_is_needed_only_once(sample, dataset, tmp_path):
     lines = [" ".join([w.title(), *map(str, v)]) for w, v in zip(words, vectors, strict=False)]
     glove.write_text("\n".join(lines))
     settings = TrainSettings(backbone="etm", embeddings=str(glove), epochs=2)
-    first = first_word_vectors(dataset, settings, 128)
+    first = initial_word_vectors(dataset, settings, 128)
     assert first[0] @ first[:3].T == pytest.approx([1, 1, 0], abs=0.3)
     assert not first[200:].any()
 

@@ -1,4 +1,4 @@
-"""What the user chooses when training. Each part of a model owns its finer settings."""
+"""What the user chooses when training. Hyperparameters are in each model's presets.py."""
 
 from typing import Annotated, Literal, Self
 
@@ -13,20 +13,6 @@ Kind = Literal["fantom", "s2vntm"]
 Backbone = Literal["dvae", "etm", "ctm", "ecrtm", "scholar"]
 Preset = Literal["default", "paper"]
 Temperature = Literal["fixed", "learned", "per-topic"]
-# The parts of S2vNTM that an ablation can leave out.
-Part = Literal[
-    "keyword-loss",
-    "negative-sampling",
-    "temperature",
-    "seeded-start",
-    "self-training",
-    "topic-sizes",
-    "keyword-trust",
-    "regression",
-    "phrases",
-    "stems",
-    "lead-boost",
-]
 
 
 class TrainSettings(Record):
@@ -50,7 +36,6 @@ class TrainSettings(Record):
     keep_documents: bool = True
     # S2vNTM only.
     temperature: Temperature = "fixed"
-    without: tuple[Part, ...] = ()
 
     @property
     def reads_sentences(self) -> bool:

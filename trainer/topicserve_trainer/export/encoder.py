@@ -34,7 +34,7 @@ _TOLERANCE = 1e-4
 @torch.no_grad()
 def export_encoder(encoder: TermEncoder, dataset: Dataset, folder: Path) -> None:
     tables = encoder.term_tables()
-    # Each shared row is folded into the rows of its words.
+    # Fold the rows of stems and 4-grams into the rows of their words.
     table = dataset.term_rows @ torch.cat([t.weight for t in tables], dim=1).numpy(force=True)
     graph = Graph()
     rows = graph.op("Gather", table, TERM_IDS)
@@ -76,7 +76,7 @@ def _export_layer(layer: nn.Module, graph: Graph, value: str) -> str:
 def check_export(engine: Engine, encoder: TermEncoder, dataset: Dataset) -> None:
     """The engine, from raw text, must give the topic weights that PyTorch gave in training."""
     rows = np.arange(len(dataset.documents))[:: len(dataset.documents) // _CHECKED_DOCUMENTS + 1]
-    inputs = SparseRows(dataset.features[rows] @ dataset.term_rows, torch.device("cpu"))
+    inputs = SparseRows(dataset.features[rows] @ dataset.term_rows)
     expected = encoder(inputs).softmax(dim=1).numpy()
     logits = engine.score([dataset.documents[row].text for row in rows]).logits
     difference = np.abs(torch.from_numpy(logits).softmax(dim=1).numpy() - expected).max()

@@ -12,16 +12,12 @@ from topicserve_core.analysis.vocabulary import Features
 from topicserve_core.inference.sentences.reader import SentenceReader
 from topicserve_trainer.config.settings import Preset
 from topicserve_trainer.data.dataset import Dataset
-from topicserve_trainer.fantom.dvae import Dvae
+from topicserve_trainer.fantom.presets import PRESETS
 from topicserve_trainer.nn.sentences.cache import SentenceCache
 from topicserve_trainer.progress import Progress
 
 # The typical length of a centred vector, where a document's terms have length 1.
 _VECTOR_LENGTH = 1.0
-
-
-class Ctm(Dvae):
-    """Its dataset comes from `add_sentences`."""
 
 
 def add_sentences(
@@ -34,7 +30,7 @@ def add_sentences(
     reader = SentenceReader(
         encoder, dataset.vocabulary, training.mean(axis=0), _VECTOR_LENGTH / spread
     )
-    term_rows = dataset.term_rows * np.float32(preset != "paper")
+    term_rows = dataset.term_rows * np.float32(PRESETS[preset].ctm_reads_terms)
     term_rows.eliminate_zeros()
     own_rows = sparse.eye_array(encoder.dimensions, dtype=np.float32)
     term_rows = sparse.block_diag([term_rows, own_rows], format="csr")

@@ -14,7 +14,7 @@ _SINKHORN_ROUNDS = 20
 class Ecrtm(Etm):
     def backbone_losses(self, batch: Batch, topic_logits: Tensor) -> dict[str, Tensor]:
         cost = clustering_loss(self.topic_vectors, self.word_vectors)
-        return {"clustering": self.hyperparameters.clustering_weight * cost}
+        return {"clustering": self.preset.clustering_weight * cost}
 
 
 def clustering_loss(topic_vectors: Tensor, word_vectors: Tensor) -> Tensor:

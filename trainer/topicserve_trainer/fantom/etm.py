@@ -9,29 +9,30 @@ from topicserve_trainer.config.settings import TrainSettings
 from topicserve_trainer.data.dataset import Dataset
 from topicserve_trainer.fantom.model import Fantom
 from topicserve_trainer.fantom.space import SharedSpace
-from topicserve_trainer.fantom.word_vectors import first_word_vectors, placed_among
+from topicserve_trainer.fantom.word_vectors import initial_word_vectors
+from topicserve_trainer.nn.decoders import RARE_LOGIT
+from topicserve_trainer.nn.embeddings import extend_embeddings, word_features
 from topicserve_trainer.nn.model import Axes
+from topicserve_trainer.nn.ridge import ridge
 
 _RIDGE = 1e-3
-# Where an item that a fine-tune adds starts: as unlikely as a rare one.
-_RARE = -12.0
 
 
 class Etm(Fantom):
     """An item's logit is its overall frequency, plus its vector's product with the topic's.
 
-    Word vectors start with entries of about 1, so that Adam's steps refine them and no more.
+    Word vectors start with entries of about 1, so that Adam's steps only refine them.
     """
 
     def __init__(self, dataset: Dataset, settings: TrainSettings) -> None:
         super().__init__(dataset, settings)
-        size = self.hyperparameters.embedding_size
+        size = self.preset.embedding_size
         words, authors = len(dataset.topic_words), len(dataset.author_ids)
         self.topic_vectors = nn.Parameter(0.1 * torch.randn(len(dataset.topics), size))
         self.word_vectors = nn.Parameter(torch.zeros(words, size))
         self.author_vectors = nn.Parameter(0.1 * torch.randn(authors, size))
-        self.word_frequencies = nn.Parameter(torch.full((words,), _RARE))
-        self.author_frequencies = nn.Parameter(torch.full((authors,), _RARE))
+        self.word_frequencies = nn.Parameter(torch.full((words,), RARE_LOGIT))
+        self.author_frequencies = nn.Parameter(torch.full((authors,), RARE_LOGIT))
         self._scale: float = size**-0.5
 
     def word_logits(self) -> Tensor:
@@ -44,19 +45,18 @@ class Etm(Fantom):
     def initialize(self, dataset: Dataset, *, warm: bool) -> None:
         vectors = (self.word_vectors * self._scale).numpy()
         if not warm:
-            vectors = first_word_vectors(
-                dataset, self.settings, self.hyperparameters.embedding_size
-            )
-        self.word_vectors.copy_(torch.as_tensor(placed_among(dataset, vectors)) / self._scale)
+            vectors = initial_word_vectors(dataset, self.settings, self.preset.embedding_size)
+        vectors = extend_embeddings(word_features(dataset), vectors)
+        self.word_vectors.copy_(torch.as_tensor(vectors) / self._scale)
         super().initialize(dataset, warm=warm)
 
     def init_topics(self, word_log_probs: Tensor, author_log_probs: Tensor) -> None:
         self.word_frequencies.copy_(word_log_probs.mean(dim=0))
         self.author_frequencies.copy_(author_log_probs.mean(dim=0))
         lifts = (word_log_probs - self.word_frequencies).T / self._scale
-        self.topic_vectors.copy_(_least_squares(self.word_vectors, lifts).T)
+        self.topic_vectors.copy_(_least_squares(self.word_vectors, lifts))
         lifts = (author_log_probs - self.author_frequencies) / self._scale
-        self.author_vectors.copy_(_least_squares(self.topic_vectors, lifts).T)
+        self.author_vectors.copy_(_least_squares(self.topic_vectors, lifts))
 
     def axes(self) -> Axes:
         return super().axes() | {
@@ -78,8 +78,5 @@ class Etm(Fantom):
 
 
 def _least_squares(inputs: Tensor, outputs: Tensor) -> Tensor:
-    """The smallest x for which inputs @ x is close to outputs."""
-    gram = inputs.T @ inputs
-    ridge = (_RIDGE * gram.trace() + 1e-6) * torch.eye(len(gram))
-    solution: Tensor = torch.linalg.solve(gram + ridge, inputs.T @ outputs)
-    return solution
+    penalty = _RIDGE * float(inputs.square().sum()) + 1e-6
+    return torch.as_tensor(ridge(inputs.numpy(force=True), outputs.numpy(force=True), penalty).T)

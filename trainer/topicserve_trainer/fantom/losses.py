@@ -3,25 +3,25 @@
 import torch
 from torch import Tensor
 
+from topicserve_trainer.nn.losses import margin_cross_entropy
+
 
 def alignment_loss(label_logits: Tensor, labels: Tensor, margin: float) -> Tensor:
     """Cross-entropy of the posterior's mass on a document's labels; 0 for one with none.
 
     The paper has no such term, and without it nothing teaches the encoder to label a new text.
-    The right labels must win by `margin`, which generalises as a support vector machine does.
 
-    label_logits, labels: [documents, groups]
+    label_logits, labels: [documents, classes]
     """
-    targets = labels / labels.sum(dim=1, keepdim=True).clamp(min=1)
-    return -(targets * (label_logits - margin * labels).log_softmax(dim=1)).sum(dim=1)
+    return margin_cross_entropy(label_logits, labels, margin) / labels.sum(dim=1).clamp(min=1)
 
 
-def one_against_rest_loss(label_logits: Tensor, labels: Tensor, margin: float) -> Tensor:
-    """Alignment where labels are not rivals: a squared hinge for each; 0 for a document with none.
+def one_vs_rest_loss(label_logits: Tensor, labels: Tensor, margin: float) -> Tensor:
+    """Multi-label alignment: a squared hinge for each label; 0 for a document with none.
 
     A label that applies must reach `margin`, and one that does not must stay below 0.
 
-    label_logits, labels: [documents, groups]
+    label_logits, labels: [documents, classes]
     """
     shortfalls = torch.where(labels, margin - label_logits, label_logits).relu()
     return shortfalls.square().sum(dim=1) / margin * labels.any(dim=1)

@@ -16,7 +16,7 @@ from topicserve_trainer.nn.sparse import Batch
 class Scholar(Dvae):
     def __init__(self, dataset: Dataset, settings: TrainSettings) -> None:
         super().__init__(dataset, settings)
-        # [topics, groups]. Each topic starts out voting for its own label.
+        # [topics, classes]. Each topic initially predicts its own label.
         self.classifier = nn.Parameter(self.membership.clone())
 
     def backbone_losses(self, batch: Batch, topic_logits: Tensor) -> dict[str, Tensor]:
@@ -24,4 +24,4 @@ class Scholar(Dvae):
         return {"classifier": alignment_loss(label_logits, batch.labels, margin=0)}
 
     def axes(self) -> Axes:
-        return super().axes() | {"classifier": ("topics", "groups")}
+        return super().axes() | {"classifier": ("topics", "classes")}

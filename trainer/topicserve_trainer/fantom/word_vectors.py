@@ -1,26 +1,25 @@
-"""The vectors that ETM's words start from: a GloVe-format file's, or the corpus's own."""
+"""ETM's initial word vectors: read from a GloVe-format file, or trained on the corpus."""
 
 from pathlib import Path
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from topicserve_core.errors import InvalidInput
 from topicserve_core.io.arrays import Floats
 from topicserve_trainer.config.settings import TrainSettings
 from topicserve_trainer.data.dataset import Dataset
-from topicserve_trainer.nn.embeddings import extend_embeddings, train_embeddings, unit_rows
+from topicserve_trainer.nn.embeddings import train_embeddings, unit_rows, word_features
 
 _FORMAT = "Each line should be a word and then its numbers, with spaces between."
 
 
-def first_word_vectors(dataset: Dataset, settings: TrainSettings, size: int) -> Floats:
+def initial_word_vectors(dataset: Dataset, settings: TrainSettings, size: int) -> Floats:
     """[topic words, size], of unit length; zeros for a word that the file lacks.
 
-    The size is the same whatever the file's, so a fine-tune can build the model without it.
+    The file's vectors are cut or padded to `size`, so a fine-tune needs no file to build the model.
     """
     if settings.embeddings is None:
-        return train_embeddings(_features(dataset), size, settings.random_seed)
+        return train_embeddings(word_features(dataset), size, settings.random_seed)
     vectors = read_glove(Path(settings.embeddings), dataset.topic_word_texts())
     if vectors.shape[1] > size:
         _, axes = np.linalg.eigh(vectors.T @ vectors)
@@ -28,13 +27,8 @@ def first_word_vectors(dataset: Dataset, settings: TrainSettings, size: int) -> 
     return unit_rows(np.pad(vectors, ((0, 0), (0, size - vectors.shape[1]))))
 
 
-def placed_among(dataset: Dataset, vectors: Floats) -> Floats:
-    """Give each word that has no vector one from the documents that hold it."""
-    return extend_embeddings(_features(dataset), vectors)
-
-
 def read_glove(path: Path, words: list[str]) -> Floats:
-    """[words, the file's dimension]. Of a word's spellings in any case, the file's first counts."""
+    """[words, the file's dimension]. Case is ignored, and a word's first line wins."""
     wanted = {word: row for row, word in enumerate(words)}
     found: dict[int, Floats] = {}
     size = 0
@@ -65,7 +59,3 @@ def _parse(numbers: str, size: int, place: str) -> Floats:
         expected = f"{size} numbers" if size else "numbers"
         raise InvalidInput(f"{place}: expected {expected}. {_FORMAT}", field="embeddings")
     return vector
-
-
-def _features(dataset: Dataset) -> csr_array:
-    return dataset.features[dataset.training][:, dataset.topic_words]

@@ -1,51 +1,31 @@
 """The encoder that every model shares, and the only part of a model that is served."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from topicserve_trainer.nn.onnx_graph import Graph
-from topicserve_trainer.nn.sparse import SparseRows
+from topicserve_trainer.nn.sparse import SparseLinear, SparseRows
 
 
 class TermTable(nn.Module):
     """A linear layer on sparse input. A step reads and writes only the rows in its batch."""
 
-    # Each row's sum of squared gradients. It is saved, so a fine-tune moves known terms gently.
-    squared_gradients: Tensor
-
     def __init__(self, rows: int, width: int, *, initial_scale: float = 0.0) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(rows, width))
         self.bias = nn.Parameter(torch.zeros(width))
-        self.register_buffer("squared_gradients", torch.zeros(rows))
+        # RowAdagrad's accumulator. It is saved, so that a fine-tune moves known terms gently.
+        self.squared_gradients = nn.Buffer(torch.zeros(rows))
         if initial_scale:
             nn.init.normal_(self.weight, std=initial_scale)
 
     def forward(self, inputs: SparseRows) -> Tensor:
-        product: Tensor = _SparseProduct.apply(self.weight, inputs)  # type: ignore[no-untyped-call]
+        product: Tensor = SparseLinear.apply(self.weight, inputs)  # type: ignore[no-untyped-call]
         return product + self.bias
-
-
-class _SparseProduct(torch.autograd.Function):
-    """embedding_bag's own sparse gradient has a row for every entry; this has one a term."""
-
-    @staticmethod
-    def forward(context: Any, weight: Tensor, inputs: SparseRows) -> Tensor:
-        context.inputs, context.shape = inputs, weight.shape
-        return inputs @ weight.detach()
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        used, transposed = context.inputs.transposed
-        rows = transposed @ gradients[0].contiguous()
-        gradient = torch.sparse_coo_tensor(
-            used[None], rows, context.shape, is_coalesced=True, check_invariants=False
-        )
-        return gradient, None
 
 
 class RowAdagrad(torch.optim.Optimizer):
@@ -73,7 +53,7 @@ class RowAdagrad(torch.optim.Optimizer):
 
 
 class ExportableLayer(nn.Module, ABC):
-    """A layer of our own in an encoder's head."""
+    """A custom layer of an encoder's head, which writes its own ONNX."""
 
     @abstractmethod
     def to_onnx(self, graph: Graph, value: str) -> str:
@@ -81,7 +61,7 @@ class ExportableLayer(nn.Module, ABC):
 
 
 class TermEncoder(nn.Module):
-    """Tables side by side, then a head that ends in topic logits [documents, topics].
+    """Term tables, concatenated, and then a head that gives topic logits [documents, topics].
 
     The head may hold Linear, BatchNorm1d, ReLU, Dropout and any ExportableLayer.
     """
@@ -100,3 +80,11 @@ class TermEncoder(nn.Module):
     def forward(self, inputs: SparseRows) -> Tensor:
         logits: Tensor = self.head(self.embed(inputs))
         return logits
+
+
+def mlp_head(widths: Sequence[int], topics: int, dropout: float) -> list[nn.Module]:
+    """The layers that follow a term table, which is itself the hidden layer of `widths[0]`."""
+    layers: list[nn.Module] = [nn.ReLU()]
+    for inputs, outputs in pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+    return [*layers, nn.Dropout(dropout), nn.Linear(widths[-1], topics), nn.BatchNorm1d(topics)]

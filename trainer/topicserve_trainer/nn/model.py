@@ -1,22 +1,37 @@
-"""What a topic model gives the shared training loop."""
+"""The interface between a topic model and the shared training loop."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 
+from topicserve_core.inference.scoring import topic_groups
 from topicserve_core.io.arrays import Mask
+from topicserve_core.manifest import Topic
 from topicserve_trainer.config.settings import TrainSettings
 from topicserve_trainer.data.dataset import Dataset
 from topicserve_trainer.data.vocabulary import TermSettings
 from topicserve_trainer.nn.encoder import TermEncoder
 from topicserve_trainer.nn.sparse import Batch
 
-# What a dimension of a tensor runs over. These change from version to version.
-Axis = Literal["table_rows", "topics", "groups", "topic_words", "authors"]
+# The tensor dimensions whose size and order can change from one version to the next.
+Axis = Literal["table_rows", "topics", "classes", "topic_words", "authors"]
 Axes = dict[str, tuple[Axis | None, ...]]
+
+
+def axes_of(module: nn.Module, prefix: str, axis: Axis) -> Axes:
+    """For a submodule all of whose tensors have `axis` first."""
+    entries = module.state_dict(prefix=f"{prefix}.")
+    return {name: (axis,) for name, value in entries.items() if value.dim()}
+
+
+def class_membership(topics: Sequence[Topic]) -> Tensor:
+    """One-hot [topics, classes]. A class is a label or, after the labels, an unlabelled topic."""
+    return nn.functional.one_hot(torch.as_tensor(topic_groups(topics))).float()
 
 
 @dataclass(frozen=True)
@@ -39,9 +54,9 @@ class Schedule:
 
 
 class TopicModel(nn.Module, ABC):
-    """Built on the CPU for one dataset; then `start`, the loop, and export of its encoder.
+    """Built on the CPU for one dataset, initialized, and trained. Only its encoder is exported.
 
-    `warnings` collects what the user should hear, such as a keyword that no document holds.
+    `warnings` collects what the user should know, such as two topics with redundant keywords.
     """
 
     encoder: TermEncoder
@@ -57,22 +72,22 @@ class TopicModel(nn.Module, ABC):
 
     @abstractmethod
     def initialize(self, dataset: Dataset, *, warm: bool) -> None:
-        """Set the starting point. If `warm`, the parent version's weights are already loaded."""
+        """Data-dependent initialization. If `warm`, the parent's weights are already loaded."""
 
     def reset_rows(self, rows: Tensor) -> None:
-        """Unlearn these rows of the term tables, before a warm start."""
+        """Zero these rows of the term tables, before a warm start."""
         for table in self.encoder.term_tables():
             table.weight.data[rows] = 0
             table.squared_gradients[rows] = 0
 
     def reinitialize_topics(self, dataset: Dataset, members: Mask) -> None:
-        """After a warm start: describe each topic that has `members` by them alone.
+        """After a warm start: refit the decoder of each topic that has `members` to those alone.
 
         members: [documents, topics]
         """
 
     def on_shard(self, shard: Dataset) -> None:
-        """Batches now come from another shard: renew whatever is kept for each document."""
+        """Batches now come from another shard: recompute any per-document buffers."""
 
     @abstractmethod
     def schedule(self, dataset: Dataset, *, warm: bool) -> Schedule: ...

@@ -1,12 +1,15 @@
-"""Sparse matrices as tensors, and a batch of documents made of them."""
+"""Sparse matrices and their products with dense ones, and a batch of documents."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
+
+from topicserve_core.io.arrays import Floats
 
 
 class SparseRows:
@@ -57,7 +60,7 @@ class SparseRows:
         return self._with_entries(entries, offsets)
 
     def dropout(self, share: float, generator: torch.Generator) -> Self:
-        """Without a random `share` of the entries, and with the rest raised to make up for them."""
+        """Drop a random `share` of the entries, and scale up the rest."""
         draws = torch.rand(len(self.values), generator=generator, device=self.values.device)
         entries = (draws >= share).nonzero()[:, 0]
         kept = self._with_entries(entries, torch.searchsorted(entries, self.offsets))
@@ -78,6 +81,38 @@ class SparseRows:
 
 def _offsets(sizes: Tensor) -> Tensor:
     return torch.nn.functional.pad(sizes.cumsum(0), (1, 0))
+
+
+class SparseLinear(torch.autograd.Function):
+    """inputs @ weight, with one gradient row for each term. embedding_bag has one an entry."""
+
+    @staticmethod
+    def forward(context: Any, weight: Tensor, inputs: SparseRows) -> Tensor:
+        context.inputs, context.shape = inputs, weight.shape
+        return inputs @ weight.detach()
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        used, transposed = context.inputs.transposed
+        rows = transposed @ gradients[0].contiguous()
+        gradient = torch.sparse_coo_tensor(
+            used[None], rows, context.shape, is_coalesced=True, check_invariants=False
+        )
+        return gradient, None
+
+
+class SparseMatrix:
+    """Multiplies NumPy arrays by PyTorch's kernel: SciPy's is not vectorised, and far slower."""
+
+    def __init__(self, csr: csr_array) -> None:
+        self.csr, self._rows = csr, SparseRows(csr)
+
+    def __matmul__(self, dense: Floats) -> Floats:
+        return (self._rows @ torch.as_tensor(np.ascontiguousarray(dense, np.float32))).numpy()
+
+    @cached_property
+    def T(self) -> Self:
+        return type(self)(self.csr.T.tocsr())
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from topicserve_trainer.config.settings import Temperature
 from topicserve_trainer.nn.encoder import ExportableLayer
 from topicserve_trainer.nn.onnx_graph import Graph
+from topicserve_trainer.nn.ridge import ridge
 
 _TINY = 1e-12
 _BANNED_LOGIT = -50.0
@@ -22,8 +23,8 @@ class TemperedDirection(ExportableLayer):
 
     def __init__(self, topics: int, temperature: float, kind: Temperature) -> None:
         super().__init__()
-        start = torch.full((topics if kind == "per-topic" else 1,), math.log(temperature))
-        self.log_temperature = nn.Parameter(start, requires_grad=kind != "fixed")
+        initial = torch.full((topics if kind == "per-topic" else 1,), math.log(temperature))
+        self.log_temperature = nn.Parameter(initial, requires_grad=kind != "fixed")
 
     def forward(self, value: Tensor) -> Tensor:
         return self.temper(self.direction(value))
@@ -43,20 +44,15 @@ class TemperedDirection(ExportableLayer):
 class EmbeddingDecoder(nn.Module):
     """A topic's words are a softmax of its embedding against frozen word embeddings (eq. 4)."""
 
-    # [words, dimension], of unit length
-    word_embeddings: Tensor
-    # [words]: the log-probabilities of a topic whose embedding is zero.
-    background: Tensor
-    # [topics, words]
-    banned: Tensor
-
     def __init__(self, background: Tensor, banned: Tensor, dimension: int) -> None:
         super().__init__()
         topics, words = banned.shape
         self.topic_embeddings = nn.Parameter(0.1 * torch.randn(topics, dimension))
-        self.register_buffer("word_embeddings", torch.zeros(words, dimension))
-        self.register_buffer("background", background.log_softmax(dim=0), persistent=False)
-        self.register_buffer("banned", banned, persistent=False)
+        # Of unit length.
+        self.word_embeddings = nn.Buffer(torch.zeros(words, dimension))
+        # [words]: the log-probabilities of a topic whose embedding is zero.
+        self.background = nn.Buffer(background.log_softmax(dim=0), persistent=False)
+        self.banned = nn.Buffer(banned, persistent=False)
 
     def forward(self) -> Tensor:
         """[topics, words] of log-probabilities."""
@@ -64,13 +60,13 @@ class EmbeddingDecoder(nn.Module):
         return logits.masked_fill(self.banned, _BANNED_LOGIT).log_softmax(dim=1)
 
     @torch.no_grad()
-    def start_from(self, counts: Tensor) -> None:
+    def fit_counts(self, counts: Tensor) -> None:
         """Fit the topics to expected word counts, [topics, words]."""
         lift = counts / counts.sum(dim=1, keepdim=True).clamp(min=_TINY) / self.background.exp()
-        # Least squares on the log of the lift, with more say for the frequent words.
+        # Least squares on the log of the lift, with more weight on the frequent words.
         weights = (self.background / 4).exp()[:, None]
         design = nn.functional.pad(self.word_embeddings, (0, 1), value=1.0) * weights
-        gram = design.T @ design
-        gram += 1e-3 * gram.diagonal().mean() * torch.eye(len(gram))
-        solution = torch.linalg.solve(gram, design.T @ ((lift.T + 0.1).log() * weights))
-        self.topic_embeddings.copy_(solution[:-1].T)
+        targets = (lift.T + 0.1).log() * weights
+        penalty = 1e-3 * float(design.square().sum(dim=0).mean())
+        solution = ridge(design.numpy(), targets.numpy(), penalty)
+        self.topic_embeddings.copy_(torch.as_tensor(solution[:-1].T))

@@ -12,24 +12,17 @@ from torch import Tensor, nn
 
 # N of section 2.4: negatives are drawn from this many of a topic's most probable words.
 _CANDIDATES = 10
-# A label must win by this many log-odds, which generalises as a support vector machine does.
-_LABEL_MARGIN = 2.0
 
 
 class KeywordGroups(nn.Module):
-    # The words that are a form of some keyword, and whose: [forms], [forms, keywords].
-    forms: Tensor
-    form_keywords: Tensor
-    # [groups, keywords]
-    members: Tensor
-
     def __init__(self, groups: Sequence[Sequence[Sequence[int]]]) -> None:
         """For each group, for each of its keywords, the word ids of the keyword's forms."""
         super().__init__()
         keywords = [forms for group in groups for forms in group]
-        self.register_buffer("forms", torch.tensor([*chain(*keywords)]).long(), persistent=False)
-        self.register_buffer("form_keywords", _blocks(keywords).T.float(), persistent=False)
-        self.register_buffer("members", _blocks(groups), persistent=False)
+        # The word ids of all forms, and whose they are: [forms], [forms, keywords].
+        self.forms = nn.Buffer(torch.tensor([*chain(*keywords)]).long(), persistent=False)
+        self.form_keywords = nn.Buffer(_blocks(keywords).T.float(), persistent=False)
+        self.members = nn.Buffer(_blocks(groups), persistent=False)  # [groups, keywords]
 
     def __len__(self) -> int:
         return len(self.members)
@@ -85,16 +78,10 @@ def negative_loss(
     return (chosen * (log_probs - background[words]).relu()).sum()
 
 
-def label_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy of the mass on the topics of a document's labels; 0 for one with none."""
-    log_probs = (logits - _LABEL_MARGIN * labels).log_softmax(dim=1)
-    return -log_probs.masked_fill(~labels, -1e4).logsumexp(dim=1) * labels.any(dim=1)
-
-
 def self_training_loss(logits: Tensor, targets: Tensor, has_label: Tensor) -> Tensor:
-    """Cross-entropy from the seeded start's logits, over all topics and over the labelled ones.
+    """Cross-entropy against the teacher's logits, over all topics and over the labelled ones.
 
-    The second part keeps the labels in order for a document that an unseeded topic wins.
+    The second part keeps the labels' ranking for a document that an unseeded topic wins.
     """
     loss = nn.functional.cross_entropy
     overall = loss(logits, targets.softmax(dim=1), reduction="none")

@@ -1,7 +1,6 @@
-"""S2vNTM: one implementation, with the paper's settings and with ours."""
+"""The S2vNTM model: a vMF posterior, an embedding decoder and the keyword losses."""
 
 import math
-from itertools import pairwise
 from typing import cast
 
 import numpy as np
@@ -12,137 +11,129 @@ from topicserve_trainer.config.settings import TrainSettings
 from topicserve_trainer.data.dataset import Dataset
 from topicserve_trainer.data.vocabulary import TermSettings
 from topicserve_trainer.nn.decoders import MixtureDecoder, mixture_loss
-from topicserve_trainer.nn.embeddings import extend_embeddings, train_embeddings
-from topicserve_trainer.nn.encoder import TermEncoder, TermTable
-from topicserve_trainer.nn.model import Axes, Schedule, TopicModel
+from topicserve_trainer.nn.embeddings import extend_embeddings, train_embeddings, word_features
+from topicserve_trainer.nn.encoder import TermEncoder, TermTable, mlp_head
+from topicserve_trainer.nn.losses import margin_loss
+from topicserve_trainer.nn.model import Axes, Schedule, TopicModel, axes_of
 from topicserve_trainer.nn.sparse import Batch
 from topicserve_trainer.s2vntm import vmf
-from topicserve_trainer.s2vntm.discovery import SeedMap
-from topicserve_trainer.s2vntm.init import seeded_start
+from topicserve_trainer.s2vntm.coverage import SeedCoverage
+from topicserve_trainer.s2vntm.init import SeededClassifier
 from topicserve_trainer.s2vntm.layers import EmbeddingDecoder, TemperedDirection
 from topicserve_trainer.s2vntm.losses import (
     KeywordGroups,
     keyword_loss,
-    label_loss,
     match_topics,
     negative_loss,
     self_training_loss,
 )
-from topicserve_trainer.s2vntm.presets import choose_hyperparameters
-from topicserve_trainer.s2vntm.supervision import Supervision
+from topicserve_trainer.s2vntm.presets import PRESETS
+from topicserve_trainer.s2vntm.weak_labels import WeakLabels
 
-_START_CONCENTRATION = 200.0
+_INITIAL_CONCENTRATION = 200.0
 _LOG_CONCENTRATION_RANGE = (-3.0, 10.0)
-# The linear encoder's outputs are the start's logits divided by this.
+# The linear encoder's outputs are the seeded classifier's logits divided by this.
 _LOGIT_SCALE = 15.0
+_LABEL_MARGIN = 2.0
 
 
 class S2vntm(TopicModel):
-    # [documents, topics]: the topics of each document's labels. [topics]: those with a label.
-    allowed: Tensor
-    has_label: Tensor
-    # [groups]: the topic that bears each keyword group's name.
-    named: Tensor
-    # [documents, topics]: the seeded start's logits, which self-training follows.
-    targets: Tensor
-    # [table rows, topics]: the part of the table that came from the seeded start.
-    start_table: Tensor
-
     def __init__(self, dataset: Dataset, settings: TrainSettings) -> None:
         super().__init__(dataset, settings)
-        self.hyperparameters = hyperparameters = choose_hyperparameters(settings)
-        self.terms = dataset.topic_terms
-        topics, rows = len(dataset.topics), dataset.term_rows.shape[1]
+        self.preset = preset = PRESETS[settings.preset]
+        terms, topics, rows = dataset.topic_terms, len(dataset.topics), dataset.term_rows.shape[1]
         columns = dataset.topic_words.searchsorted
         self.groups = KeywordGroups(
-            [[columns(f).tolist() for f in own.keywords] for own in self.terms if own.keywords]
+            [[columns(f).tolist() for f in own.keywords] for own in terms if own.keywords]
         )
-        # Whether something other than matching has already tied each name to a topic.
-        self.tied = True
+        # False if a random initialization leaves it to `match_topics` to find each group's topic.
+        self.groups_are_fixed = True
 
-        last = TemperedDirection(topics, hyperparameters.temperature, settings.temperature)
-        widths = hyperparameters.hidden_units
+        tempered = TemperedDirection(topics, preset.temperature, settings.temperature)
+        widths = preset.hidden_units
         table = TermTable(rows, (*widths, topics)[0], initial_scale=0.05 if widths else 0)
-        self.encoder = TermEncoder({"terms": table}, *_dense_layers(widths, topics), last)
+        hidden = mlp_head(widths, topics, dropout=0.5) if widths else []
+        self.encoder = TermEncoder({"terms": table}, *hidden, tempered)
         self.concentration = nn.Linear(topics, 1)
         nn.init.zeros_(self.concentration.weight)
-        nn.init.constant_(self.concentration.bias, math.log(_START_CONCENTRATION))
+        nn.init.constant_(self.concentration.bias, math.log(_INITIAL_CONCENTRATION))
 
         frequencies = torch.as_tensor(dataset.counts[dataset.training].sum(axis=0) + 0.5)
         banned = torch.zeros(topics, len(frequencies), dtype=torch.bool)
-        for row, own in zip(banned, self.terms, strict=True):
+        for row, own in zip(banned, terms, strict=True):
             row[columns(own.banned)] = True
-        background = frequencies.log() * hyperparameters.background
-        self.words = EmbeddingDecoder(background, banned, hyperparameters.embedding_dimension)
+        background = frequencies.log() * preset.background
+        self.words = EmbeddingDecoder(background, banned, preset.embedding_dimension)
         self.authors = MixtureDecoder(len(dataset.author_ids))
         self.topic_authors = nn.Parameter(self.authors.initial_logits(topics))
 
-        named = torch.tensor([bool(own.keywords) for own in self.terms]).nonzero()[:, 0]
-        self.register_buffer("named", named, persistent=False)
+        # [groups]: the topic that has each keyword group's name.
+        group_topics = torch.tensor([bool(own.keywords) for own in terms]).nonzero()[:, 0]
+        self.group_topics = nn.Buffer(group_topics, persistent=False)
         has_label = torch.tensor([topic.label is not None for topic in dataset.topics])
-        self.register_buffer("has_label", has_label, persistent=False)
-        self.register_buffer("allowed", torch.as_tensor(dataset.label_topics()), persistent=False)
-        self.register_buffer("targets", torch.empty(0), persistent=False)
-        self.register_buffer(
-            "start_table", torch.zeros(rows if hyperparameters.seeded_start else 0, topics)
-        )
+        self.has_label = nn.Buffer(has_label, persistent=False)
+        # [documents, topics]: the topics of each document's labels, and self-training's logits.
+        self.allowed: Tensor = nn.Buffer(torch.as_tensor(dataset.label_topics()), persistent=False)
+        self.targets: Tensor = nn.Buffer(torch.empty(0), persistent=False)
+        # The part of the term table that the seeded initialization gave. Its name is stored.
+        self.start_table: Tensor = nn.Buffer(torch.zeros(rows if preset.seeded_init else 0, topics))
+        self._classifier = SeededClassifier()
 
     @property
-    def last(self) -> TemperedDirection:
+    def tempered(self) -> TemperedDirection:
         return cast(TemperedDirection, self.encoder.head[-1])
 
     @classmethod
     def term_settings(cls, settings: TrainSettings) -> TermSettings:
-        return choose_hyperparameters(settings).terms
+        return PRESETS[settings.preset].terms
 
     @torch.no_grad()
     def initialize(self, dataset: Dataset, *, warm: bool) -> None:
-        seed = self.settings.random_seed
-        supervision = Supervision.of(dataset, self.terms, seed)
-        features = dataset.features[dataset.training][:, dataset.topic_words]
+        seed, features = self.settings.random_seed, word_features(dataset)
+        weak = WeakLabels.of(dataset, seed)
         embeddings = self.words.word_embeddings.numpy()
         if embeddings.any():
             embeddings[:] = extend_embeddings(features, embeddings)
         else:
             embeddings[:] = train_embeddings(features, embeddings.shape[1], seed)
-        seed_map = SeedMap(dataset, supervision, embeddings)
-        missed = seed_map.missed_documents(seed) if self.hyperparameters.seeded_start else None
-        self.warnings += seed_map.warnings
+        coverage = SeedCoverage(dataset, weak, embeddings)
+        unseeded = coverage.unseeded_shares(seed) if self.preset.seeded_init else None
+        self.warnings += coverage.warnings
         [table] = self.encoder.term_tables()
-        if not self.hyperparameters.hidden_units:
+        if not self.preset.hidden_units:
             # On the sphere's diagonal all topics are equal, so weak evidence gives weak weights.
             table.bias.fill_(len(dataset.topics) ** -0.5)
-        if missed is None:
-            self.tied = warm or bool(supervision.labels.any())
+        if unseeded is None:
+            self.groups_are_fixed = warm or bool(weak.labels.any())
             return
 
-        start = seeded_start(dataset, self.terms, supervision, missed, self.settings.without)
-        self.targets, self._logits_of = torch.as_tensor(start.logits), start.logits_of
-        # A fine-tune starts afresh from its keywords, and keeps what training had added.
+        seeded_table, logits = self._classifier.fit(dataset, weak, unseeded, self.preset)
+        self.targets = torch.as_tensor(logits)
+        # A fine-tune replaces the seeded part of the table, and keeps what training added to it.
         table.weight.sub_(self.start_table)
-        self.start_table = torch.as_tensor(start.table / _LOGIT_SCALE)
+        self.start_table = torch.as_tensor(seeded_table / _LOGIT_SCALE)
         table.weight.add_(self.start_table)
-        shares = self.targets[supervision.rows].softmax(dim=1).numpy().T
-        self.words.start_from(torch.as_tensor(shares @ dataset.counts[supervision.rows]))
-        authors = shares @ dataset.authors[supervision.rows]
+        shares = self.targets[weak.rows].softmax(dim=1).numpy().T
+        self.words.fit_counts(torch.as_tensor(shares @ dataset.counts[weak.rows]))
+        authors = shares @ dataset.authors[weak.rows]
         self.topic_authors.copy_(torch.as_tensor(authors + 0.05).log().log_softmax(dim=1))
 
     def reset_rows(self, rows: Tensor) -> None:
         super().reset_rows(rows)
-        if self.hyperparameters.seeded_start:
+        if self.preset.seeded_init:
             self.start_table[rows] = 0
 
     def on_shard(self, shard: Dataset) -> None:
         self.allowed = torch.as_tensor(shard.label_topics())
-        if self.hyperparameters.seeded_start:
-            self.targets = torch.as_tensor(self._logits_of(shard))
+        if self.preset.seeded_init:
+            self.targets = torch.as_tensor(self._classifier.predict(shard))
 
     def schedule(self, dataset: Dataset, *, warm: bool) -> Schedule:
         size = dataset.training_size
-        if self.hyperparameters.hidden_units:
+        if self.preset.hidden_units:
             steps = 200 if warm else max(50 * math.ceil(size / 256), 500)
             return Schedule(steps, 256, 0.01, shape="one_cycle", patience=None)
-        # The start has already followed the keywords. Corrections take more steps to hold.
+        # Initialization has already applied keyword edits. Corrections need more steps.
         warm_steps = 40 if len(dataset.corrections) else 12
         return Schedule(
             steps=warm_steps if warm else int(np.clip(3 * size // 512, 150, 2_000)),
@@ -156,38 +147,36 @@ class S2vntm(TopicModel):
         )
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        hyperparameters = self.hyperparameters
+        preset = self.preset
         value = self.encoder.head[:-1](self.encoder.embed(batch.inputs))
-        mean = self.last.direction(value)
+        mean = self.tempered.direction(value)
         concentration = self.concentration(mean)[:, 0].clamp(*_LOG_CONCENTRATION_RANGE).exp()
-        concentration = concentration + hyperparameters.least_concentration
+        concentration = concentration + preset.min_concentration
         point = vmf.sample(mean, concentration) if self.training else mean
-        weights = self.last.temper(point).softmax(dim=1)
+        weights = self.tempered.temper(point).softmax(dim=1)
         word_log_probs = self.words()
 
-        bound = {
+        elbo = {
             "words": mixture_loss(weights, word_log_probs.exp(), batch.counts),
             "kl": vmf.kl_from_uniform(concentration, mean.shape[1]),
         }
         if self.authors.items:
-            bound["authors"] = self.authors(weights, self.topic_authors, batch.authors)
-        scale = (
-            1 / (batch.counts.row_sums(batch.counts.values) + 10) if hyperparameters.per_word else 1
-        )
-        losses = {name: (scale * loss).mean() for name, loss in bound.items()}
+            elbo["authors"] = self.authors(weights, self.topic_authors, batch.authors)
+        scale = 1 / (batch.counts.row_sums(batch.counts.values) + 10) if preset.per_word else 1
+        losses = {name: (scale * loss).mean() for name, loss in elbo.items()}
 
-        logits = self.last.temper(mean)
+        logits = self.tempered.temper(mean)
         labels = self.allowed[batch.rows]
-        losses["labels"] = hyperparameters.label_weight * label_loss(logits, labels).mean()
-        if hyperparameters.self_training_weight:
+        losses["labels"] = preset.label_weight * margin_loss(logits, labels, _LABEL_MARGIN).mean()
+        if preset.self_training_weight:
             loss = self_training_loss(logits, self.targets[batch.rows], self.has_label)
-            losses["self_training"] = (
-                hyperparameters.self_training_weight * (loss * ~labels.any(1)).mean()
-            )
+            losses["self_training"] = preset.self_training_weight * (loss * ~labels.any(1)).mean()
         if len(self.groups):
             groups, words = self.groups, self.words
-            matched = self.named if self.tied else match_topics(word_log_probs, groups)
-            share = 1 / len(word_log_probs) if hyperparameters.per_word else 1
+            matched = self.group_topics
+            if not self.groups_are_fixed:
+                matched = match_topics(word_log_probs, groups)
+            share = 1 / len(word_log_probs) if preset.per_word else 1
             pull = keyword_loss(word_log_probs, groups, matched)
             push = negative_loss(
                 word_log_probs,
@@ -197,20 +186,20 @@ class S2vntm(TopicModel):
                 words.background,
                 sample=self.training,
             )
-            losses["keywords"] = share * hyperparameters.keyword_weight * pull
-            losses["negatives"] = share * hyperparameters.negative_weight * push
+            losses["keywords"] = share * preset.keyword_weight * pull
+            losses["negatives"] = share * preset.negative_weight * push
         return losses
 
     @torch.no_grad()
     def on_train_end(self) -> None:
         """Move each topic to the place of the keyword group that it matched."""
-        if self.tied or not len(self.groups):
+        if self.groups_are_fixed or not len(self.groups):
             return
         matched = match_topics(self.words(), self.groups)
-        places = torch.arange(len(self.terms))
+        places = torch.arange(len(self.has_label))
         order = torch.empty_like(places)
-        order[self.named] = matched
-        order[~torch.isin(places, self.named)] = places[~torch.isin(places, matched)]
+        order[self.group_topics] = matched
+        order[~torch.isin(places, self.group_topics)] = places[~torch.isin(places, matched)]
         state = self.state_dict()
         for name, axes in self.axes().items():
             if "topics" in axes:
@@ -227,24 +216,13 @@ class S2vntm(TopicModel):
             "concentration.weight": (None, "topics"),
             "topic_authors": ("topics", "authors"),
         }
-        if self.hyperparameters.seeded_start:
+        if self.preset.seeded_init:
             axes["start_table"] = ("table_rows", "topics")
-        if self.hyperparameters.hidden_units:
-            outputs = self.encoder.head[-3:-1].state_dict(prefix="encoder.head.")
-            axes |= {name: ("topics",) for name, value in outputs.items() if value.dim()}
+        if self.preset.hidden_units:
+            axes |= axes_of(self.encoder.head[-3:-1], "encoder.head", "topics")
         else:
             axes["encoder.tables.terms.weight"] = ("table_rows", "topics")
             axes["encoder.tables.terms.bias"] = ("topics",)
         if self.settings.temperature == "per-topic":
             axes[f"encoder.head.{len(self.encoder.head) - 1}.log_temperature"] = ("topics",)
         return axes
-
-
-def _dense_layers(widths: tuple[int, ...], topics: int) -> list[nn.Module]:
-    """What follows the table, which is the first of the hidden layers."""
-    if not widths:
-        return []
-    layers: list[nn.Module] = [nn.ReLU()]
-    for inputs, outputs in pairwise(widths):
-        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
-    return [*layers, nn.Dropout(0.5), nn.Linear(widths[-1], topics), nn.BatchNorm1d(topics)]

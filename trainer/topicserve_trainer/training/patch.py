@@ -1,4 +1,4 @@
-"""Teaches an encoder a few documents by the least change that will do.
+"""Corrects an encoder on a few documents by a minimal, closed-form update of its term tables.
 
 Gradient steps would move every weight, and with them a few documents in each hundred. This moves
 only the table rows of the documents' own terms, and least those that other documents use.
@@ -6,13 +6,13 @@ only the table rows of the documents' own terms, and least those that other docu
 
 import numpy as np
 import torch
-from scipy.linalg import solve
 from torch import Tensor
 
-from topicserve_core.inference.scoring import topic_groups
 from topicserve_core.io.arrays import Ints
 from topicserve_trainer.data.dataset import Dataset
 from topicserve_trainer.nn.encoder import TermEncoder
+from topicserve_trainer.nn.model import class_membership
+from topicserve_trainer.nn.ridge import ridge
 from topicserve_trainer.nn.sparse import SparseRows
 
 # The log-odds by which a document's labels must beat the rest.
@@ -20,25 +20,26 @@ _MARGIN = 2.0
 _NEWTON_STEPS = 20
 _MAX_ROWS, _MAX_ROWS_PER_DOCUMENT = 3_000, 128
 _MAX_OTHER_DOCUMENTS = 20_000
-# In the regression, where any other document weighs 1.
+# A pinned document's weight in the regression. Any other weighs 1.
 _CORRECTION_WEIGHT = 1e4
 _RIDGE = 1.0
 
 
-def patch(encoder: TermEncoder, dataset: Dataset, taught: Ints) -> None:
-    """Give the `taught` rows of the dataset their labels, and leave other pinned rows alone."""
-    if not len(taught):
+def patch(encoder: TermEncoder, dataset: Dataset, corrected: Ints) -> None:
+    """Make the `corrected` pinned rows get their labels, and keep the other pinned rows fixed."""
+    if not len(corrected):
         return
-    groups = topic_groups(dataset.topics)
-    membership = torch.eye(groups.max() + 1)[groups]
-    wanted = torch.as_tensor(dataset.label_topics(dataset.labels[taught])).float() @ membership > 0
-    own = dataset.features[taught] @ dataset.term_rows
-    embedded = encoder.embed(SparseRows(own, torch.device("cpu"))).detach()
+    membership = class_membership(dataset.topics)
+    wanted = (
+        torch.as_tensor(dataset.label_topics(dataset.labels[corrected])).float() @ membership > 0
+    )
+    own = dataset.features[corrected] @ dataset.term_rows
+    embedded = encoder.embed(SparseRows(own)).detach()
     shifts = _shifts_to_margin(encoder, embedded, membership, wanted).numpy()
     if not len(moving := np.flatnonzero(shifts.any(axis=1))[-_MAX_ROWS // 4 :]):
         return
 
-    # A shared row would change all of its words in the exported table.
+    # Skip the rows of stems and 4-grams, which would change every word that shares them.
     first_shared = len(dataset.vocabulary)
     chosen: list[int] = []
     for document in (own[[row]] for row in moving):
@@ -49,12 +50,10 @@ def patch(encoder: TermEncoder, dataset: Dataset, taught: Ints) -> None:
     others = dataset.training[:: len(dataset.training) // _MAX_OTHER_DOCUMENTS + 1]
     documents = np.union1d(others, dataset.pinned)
     inputs = dataset.features[documents] @ dataset.term_rows
-    design = inputs[:, rows].astype(np.float64)
     weights = np.where(np.isin(documents, dataset.pinned), _CORRECTION_WEIGHT, 1.0)
-    gram = (design.T @ (design * weights[:, None])).toarray() + _RIDGE * np.eye(len(rows))
-    change = solve(
-        gram, _CORRECTION_WEIGHT * own[moving][:, rows].T @ shifts[moving], assume_a="pos"
-    )
+    targets = np.zeros((len(documents), shifts.shape[1]))
+    targets[documents.searchsorted(corrected[moving])] = shifts[moving]
+    change = ridge(inputs[:, rows].astype(np.float64), targets, _RIDGE, weights[:, None])
     tables = encoder.term_tables()
     parts = torch.as_tensor(change).float().split([len(table.bias) for table in tables], dim=1)
     for table, part in zip(tables, parts, strict=True):
@@ -64,15 +63,15 @@ def patch(encoder: TermEncoder, dataset: Dataset, taught: Ints) -> None:
 def _shifts_to_margin(
     encoder: TermEncoder, embedded: Tensor, membership: Tensor, wanted: Tensor
 ) -> Tensor:
-    """How far the head's inputs [documents, width] must move. wanted: [documents, groups]"""
+    """How far the head's inputs [documents, width] must move. wanted: [documents, classes]"""
     shifts = torch.zeros_like(embedded, requires_grad=True)
     for _ in range(_NEWTON_STEPS):
         logits = encoder.head(embedded + shifts)[:, :, None] + membership.log()
-        groups = logits.logsumexp(dim=1)
-        weakest = -(-groups).masked_fill(~wanted, -1e4).logsumexp(dim=1)
-        lead = weakest - groups.masked_fill(wanted, -1e4).logsumexp(dim=1)
-        [slope] = torch.autograd.grad(lead.sum(), shifts)
+        classes = logits.logsumexp(dim=1)
+        weakest = -(-classes).masked_fill(~wanted, -1e4).logsumexp(dim=1)
+        gap = weakest - classes.masked_fill(wanted, -1e4).logsumexp(dim=1)
+        [slope] = torch.autograd.grad(gap.sum(), shifts)
         # Steps are bounded, since a head need not be linear.
-        step = (_MARGIN - lead.detach()).clamp(0, _MARGIN) / (slope.square().sum(dim=1) + 1e-6)
+        step = (_MARGIN - gap.detach()).clamp(0, _MARGIN) / (slope.square().sum(dim=1) + 1e-6)
         shifts.data += step[:, None] * slope
     return shifts.detach()

@@ -64,8 +64,8 @@ class Checkpoint:
         new: dict[Axis, Sequence[Hashable]] = {**_axis_names(dataset)}
         old["topics"], new["topics"] = [t.id for t in self.topics], [t.id for t in dataset.topics]
         staying = {t.id for t in self.topics} & {t.id for t in dataset.topics}
-        old["groups"] = _group_names(self.topics, staying)
-        new["groups"] = _group_names(dataset.topics, staying)
+        old["classes"] = _group_names(self.topics, staying)
+        new["classes"] = _group_names(dataset.topics, staying)
         places = {axis: _shared_places(old[axis], new[axis]) for axis in new}
 
         axes = _table_axes(model) | model.axes()
