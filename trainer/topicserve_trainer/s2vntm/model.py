@@ -173,7 +173,7 @@ class S2vntm(TopicModel):
             losses["self_training"] = preset.self_training_weight * (loss * ~labels.any(1)).mean()
         if len(self.groups):
             groups, words = self.groups, self.words
-            matched = self.group_topics
+            matched: Tensor = self.group_topics
             if not self.groups_are_fixed:
                 matched = match_topics(word_log_probs, groups)
             share = 1 / len(word_log_probs) if preset.per_word else 1
