@@ -34,32 +34,9 @@ def run(trained_store, tmp_path, capsys):
     return run
 
 
-# SciPy takes a None in sys.modules for a loaded torch, so the import itself must fail.
-WITHOUT_TORCH = """
-import sys
-
-class Blocker:
-    def find_spec(self, name, *_):
-        if name == "torch":
-            raise ModuleNotFoundError(name=name)
-
-sys.meta_path.insert(0, Blocker())
-from topicserve_cli.main import main
-main()
-"""
-
-
 def test_the_table_is_printed_where_torch_cannot_be_imported(trained_store):
-    command = [
-        sys.executable,
-        "-c",
-        WITHOUT_TORCH,
-        "evaluate",
-        "news",
-        SAMPLE,
-        "--store",
-        trained_store,
-    ]
+    program = "import sys; sys.modules['torch'] = None; import topicserve_cli.main as m; m.main()"
+    command = [sys.executable, "-c", program, "evaluate", "news", SAMPLE, "--store", trained_store]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     for title in ("macro F1", "AUC", "top-5", "NMI", "calibration", "topic quality", "MRR"):

@@ -1,4 +1,4 @@
-"""The one definition of accuracy, calibration error and F1.
+"""The one definition of each label metric. Importing scikit-learn's would cost `evaluate` 1.5 s.
 
 scores: [documents, labels], from 0 to 1, where 0 means that the label was not offered at all.
 truth: the same shape, true where the document has the label.
@@ -7,6 +7,8 @@ truth: the same shape, true where the document has the label.
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.special import entr
 
 from topicserve_core.intervals import MIN_SCORED, wilson_interval
 from topicserve_core.io.arrays import Floats, Ints, Mask
@@ -67,6 +69,27 @@ def f1_scores(selected: Mask, truth: Mask) -> tuple[float, float]:
     hits = 2 * (selected & truth).sum(axis=0)
     totals = selected.sum(axis=0) + truth.sum(axis=0)
     return float((hits[totals > 0] / totals[totals > 0]).mean()), float(hits.sum() / totals.sum())
+
+
+def macro_auc(scores: Floats, truth: Mask) -> float | None:
+    """The mean one-against-rest ROC AUC; None if no label has both positives and negatives."""
+    areas = []
+    for column, is_true in zip(scores.T, truth.T, strict=True):
+        own, others = column[is_true], np.sort(column[~is_true])
+        if len(own) and len(others):
+            # A tie counts half.
+            below = (others.searchsorted(own, "left") + others.searchsorted(own, "right")) / 2
+            areas.append(below.mean() / len(others))
+    return float(np.mean(areas)) if areas else None
+
+
+def purity_and_nmi(clusters: Ints, classes: Ints) -> tuple[float, float]:
+    """NMI is mutual information over the arithmetic mean of the two entropies."""
+    rows, columns = (np.unique(ids, return_inverse=True)[1] for ids in (clusters, classes))
+    joint = coo_array((np.ones(len(rows)), (rows, columns))).toarray() / len(rows)
+    marginals = entr(joint.sum(axis=0)).sum() + entr(joint.sum(axis=1)).sum()
+    nmi = max(2 * (1 - entr(joint).sum() / marginals), 0.0) if joint.size > 1 else 1.0
+    return float(joint.max(axis=1).sum()), float(nmi)
 
 
 def label_scores(scores: Floats, truth: Mask) -> dict[str, float]:

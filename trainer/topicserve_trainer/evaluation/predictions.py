@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
-from sklearn.metrics.cluster import contingency_matrix
 
 from topicserve_core.corpus import Document
 from topicserve_core.engine import Engine
@@ -81,9 +79,8 @@ def classification_metrics(predictions: Predictions, documents: Sequence[Documen
     labelled, truth = predictions.against(documents)
     if not len(truth):
         return LabelQuality(abstained_share=abstained_share)
-    classes = [labelled.labels.index(d.labels[0]) for d in documents if d.labels]
-    purity = contingency_matrix(classes, labelled.topics).max(axis=0).sum() / len(classes)
-    nmi = normalized_mutual_info_score(classes, labelled.topics)
+    classes = np.array([labelled.labels.index(d.labels[0]) for d in documents if d.labels])
+    purity, nmi = metrics.purity_and_nmi(labelled.topics, classes)
     if not predictions.labels:
         return LabelQuality(purity=purity, nmi=nmi)
 
@@ -91,12 +88,11 @@ def classification_metrics(predictions: Predictions, documents: Sequence[Documen
     correct = metrics.is_correct(metrics.best_labels(scores), truth)
     answered = correct[~labelled.abstained]
     macro_f1, micro_f1 = metrics.f1_scores(labelled.selected, truth)
-    varies = truth.any(axis=0) & ~truth.all(axis=0)  # The other labels have no ROC curve.
     return LabelQuality(
         **metrics.accuracy_figures(correct),
         macro_f1=macro_f1,
         micro_f1=micro_f1,
-        auc=roc_auc_score(truth[:, varies], scores[:, varies]) if varies.any() else None,
+        auc=metrics.macro_auc(scores, truth),
         top_3_accuracy=metrics.top_k_accuracy(scores, truth, 3),
         top_5_accuracy=metrics.top_k_accuracy(scores, truth, 5),
         calibration_error=metrics.calibration_error(scores.max(axis=1), correct),
