@@ -89,7 +89,7 @@ def _encode(plan: TrainingPlan, workspace: Workspace) -> Dataset:
     settings, resume = plan.settings, workspace.resume
     term_settings = model_class(settings).term_settings(settings)
     if resume and resume.is_analysed:
-        workspace.progress("Resuming from the checkpoint", 0.2)
+        workspace.progress("Resuming an interrupted training", 0.2)
         analysis = Analysis.read(workspace.checkpoint, Analyzer.load(workspace.bundle))
     else:
         workspace.progress("Analysing the text", 0.0)

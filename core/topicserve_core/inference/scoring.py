@@ -13,7 +13,7 @@ _MIN_LOGIT = -600.0
 _TYPICAL_SPREAD = 3.0
 
 
-def topic_groups(topics: Sequence[Topic]) -> Ints:
+def topic_classes(topics: Sequence[Topic]) -> Ints:
     """Each topic's group: first one for each label, then one for each topic with no label."""
     groups = {label: group for group, label in enumerate(labels_of(topics))}
     unlabelled = iter(range(len(groups), len(groups) + len(topics)))
@@ -35,7 +35,7 @@ class TopicScorer:
     ) -> None:
         self._temperature, self._spread_power = temperature, spread_power
         self._label_count = len(labels_of(topics))
-        self._groups = topic_groups(topics)
+        self._groups = topic_classes(topics)
         self._membership = np.eye(self._groups.max() + 1)[self._groups]
 
     @staticmethod

@@ -52,8 +52,10 @@ def upgrade_documents(documents: Sequence["StoredDocument"]) -> list["StoredDocu
         if not document.correction:
             return replace(document, fold=0)
         if is_labelled_corpus and text_digest(document.text) <= last:
-            return replace(document, fold=int(not document.held_out), pinned=not document.held_out)
-        return replace(document, held_out=False, pinned=not document.held_out)
+            return replace(
+                document, fold=int(not document.held_out), enforced=not document.held_out
+            )
+        return replace(document, held_out=False, enforced=not document.held_out)
 
     return list(map(upgraded, documents))
 

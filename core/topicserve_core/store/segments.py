@@ -37,7 +37,7 @@ class StoredDocument(Document):
     # Kept until enough labels have arrived to tell whether they are a random sample.
     arrival: PrequentialScore | None = None
     # A correction that must get its label, whatever the documents like it say.
-    pinned: bool = False
+    enforced: bool = False
 
 
 _SEGMENT = TypeAdapter(list[StoredDocument])

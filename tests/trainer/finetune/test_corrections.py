@@ -23,7 +23,7 @@ def test_a_text_that_was_replaced_no_longer_leads_to_its_old_document():
 @pytest.mark.parametrize(("label", "fold"), [("Sports", 2), ("Games", 2), ("Food", None)])
 def test_only_overruling_a_label_takes_a_document_out_of_its_fold(label, fold):
     documents, _ = correct([CAKE, MATCH], [Document("b", MATCH.text, (label,))], {"Food", "Sports"})
-    expected = replace(MATCH, labels=(label,), fold=fold, correction=True, pinned=True)
+    expected = replace(MATCH, labels=(label,), fold=fold, correction=True, enforced=True)
     assert documents == [CAKE, expected]
 
 

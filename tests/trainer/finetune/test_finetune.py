@@ -45,7 +45,7 @@ def test_a_single_correction_gets_its_label(store, fold):
     assert ids(store) == ids(store, "news@1")
     now = store.documents(store.manifest("news"))
     assert len(now) == len(stored)
-    assert replace(wrong, labels=("Travel",), correction=True, pinned=True, fold=None) in now
+    assert replace(wrong, labels=("Travel",), correction=True, enforced=True, fold=None) in now
 
 
 def test_it_learns_new_words_labels_and_authors(store):

@@ -34,7 +34,7 @@ class EncodedCorpus:
         self.documents, self.analysis = documents, analysis
         self.terms = terms = analysis.terms
         self.variety = analysis.variety
-        held_out, correction, self.is_pinned = np.zeros((3, len(documents)), bool)
+        held_out, correction, self.is_enforced = np.zeros((3, len(documents)), bool)
         author_counts = np.zeros(len(documents), np.int32)
         # Each document's fold, or NO_FOLD.
         self.folds = np.full(len(documents), NO_FOLD, np.int8)
@@ -42,7 +42,7 @@ class EncodedCorpus:
         def read_labels() -> Iterator[Sequence[str]]:
             for row, document in enumerate(documents):
                 held_out[row], correction[row] = document.held_out, document.correction
-                self.is_pinned[row] = document.pinned and bool(document.labels)
+                self.is_enforced[row] = document.enforced and bool(document.labels)
                 author_counts[row] = len(document.authors)
                 if document.fold is not None:
                     self.folds[row] = document.fold

@@ -44,7 +44,7 @@ class Dataset:
     training: Ints
     held_out: Ints
     corrections: Ints
-    pinned: Ints
+    enforced: Ints
     # Training rows that come round more often than the rest.
     repeated: Ints
     # The fold that is left out of `training`, and is in `held_out`.
@@ -191,7 +191,7 @@ def _shard(corpus: EncodedCorpus, rows: Ints, fold: int | None) -> dict[str, Any
         "training": np.flatnonzero(is_training),
         "held_out": np.flatnonzero(corpus.terms.usable[rows] & ~is_training),
         "corrections": np.flatnonzero(is_training & corpus.is_correction[rows]),
-        "pinned": np.flatnonzero(is_training & corpus.is_pinned[rows]),
+        "enforced": np.flatnonzero(is_training & corpus.is_enforced[rows]),
         "repeated": np.empty(0, int),
         "labels": corpus.labels[rows],
         "authors": corpus.authors[rows],

@@ -66,9 +66,17 @@ def correct(
             text, authors = (new.text, new.authors) if row in own else (old.text, ())
             labels, authors = new.labels or old.labels, authors or old.authors
             is_held_out = digest in held_out and not labels
-            pinned = old.pinned or (bool(new.labels) and len(given) < _MIN_BULK)
+            enforced = old.enforced or (bool(new.labels) and len(given) < _MIN_BULK)
             documents[row] = StoredDocument(
-                old.id, text, labels, authors, is_held_out, True, first.fold, first.arrival, pinned
+                old.id,
+                text,
+                labels,
+                authors,
+                is_held_out,
+                True,
+                first.fold,
+                first.arrival,
+                enforced,
             )
         fresh |= rows
     return documents, sorted(fresh)

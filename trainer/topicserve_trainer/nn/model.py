@@ -9,7 +9,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from topicserve_core.inference.scoring import topic_groups
+from topicserve_core.inference.scoring import topic_classes
 from topicserve_core.io.arrays import Mask
 from topicserve_core.manifest import Topic
 from topicserve_trainer.config.settings import TrainSettings
@@ -31,7 +31,7 @@ def axes_of(module: nn.Module, prefix: str, axis: Axis) -> Axes:
 
 def class_membership(topics: Sequence[Topic]) -> Tensor:
     """One-hot [topics, classes]. A class is a label or, after the labels, an unlabelled topic."""
-    return nn.functional.one_hot(torch.as_tensor(topic_groups(topics))).float()
+    return nn.functional.one_hot(torch.as_tensor(topic_classes(topics))).float()
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from topicserve_core.engine import Engine
-from topicserve_core.inference.scoring import topic_groups
+from topicserve_core.inference.scoring import topic_classes
 from topicserve_core.manifest import Topic
 from topicserve_trainer.data.keywords import keyword_terms, topic_terms
 from topicserve_trainer.report.sample import Sample
@@ -39,7 +39,7 @@ def keyword_stats(engine: Engine, sample: Sample | None) -> dict[int, list[Keywo
     seeds = [(column, word) for column, topic in enumerate(topics) for word in topic.keywords]
     if not seeds:
         return {}
-    keywords, groups = [keyword for _, keyword in seeds], topic_groups(topics)
+    keywords, groups = [keyword for _, keyword in seeds], topic_classes(topics)
     # A topic for each keyword, so that each one's terms come back apart.
     singles = [Topic(keywords=(keyword,)) for keyword in keywords]
     matched = topic_terms(singles, keyword_terms(keywords, analyzer), analyzer)

@@ -9,7 +9,7 @@ import numpy as np
 from topicserve_core.authors.directory import Author
 from topicserve_core.authors.queries import similar_authors
 from topicserve_core.engine import Engine
-from topicserve_core.inference.scoring import topic_groups
+from topicserve_core.inference.scoring import topic_classes
 from topicserve_core.manifest import Topic
 from topicserve_trainer.report.sample import Sample
 
@@ -43,7 +43,7 @@ def topic_cards(engine: Engine, sample: Sample | None, *, include_text: bool) ->
     """The largest topic is first."""
     winners = sample.weights.argmax(axis=1) if sample else np.empty(0)
     topics, cards = engine.info.topics, []
-    groups = topic_groups(topics).tolist()
+    groups = topic_classes(topics).tolist()
     numbers: dict[int, int] = {}
     for column, topic in sorted(enumerate(topics), key=lambda item: -item[1].share):
         documents = []

@@ -12,7 +12,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from topicserve_core.inference.scoring import topic_groups
+from topicserve_core.inference.scoring import topic_classes
 from topicserve_core.io.arrays import Floats, Ints, Mask
 from topicserve_core.manifest import NEW_TOPIC, labels_of
 from topicserve_trainer.data.corpus import indicator
@@ -201,7 +201,7 @@ def _keyword_matches(
     claims: Mask = wanted & ~unwanted & may_claim
     # A new topic is carved out of the old ones, so its claim comes first.
     claims &= is_young | ~(claims & is_young).any(axis=1, keepdims=True)
-    groups = topic_groups(dataset.topics)
+    groups = topic_classes(dataset.topics)
     rivals = claims & (groups != groups[claims.argmax(axis=1), None])
     claims[rivals.any(axis=1)] = False
     return claims

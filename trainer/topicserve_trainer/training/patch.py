@@ -20,13 +20,13 @@ _MARGIN = 2.0
 _NEWTON_STEPS = 20
 _MAX_ROWS, _MAX_ROWS_PER_DOCUMENT = 3_000, 128
 _MAX_OTHER_DOCUMENTS = 20_000
-# A pinned document's weight in the regression. Any other weighs 1.
+# An enforced document's weight in the regression. Any other weighs 1.
 _CORRECTION_WEIGHT = 1e4
 _RIDGE = 1.0
 
 
 def patch(encoder: TermEncoder, dataset: Dataset, corrected: Ints) -> None:
-    """Make the `corrected` pinned rows get their labels, and keep the other pinned rows fixed."""
+    """Make the `corrected` enforced rows get their labels, and keep the other enforced rows fixed."""
     if not len(corrected):
         return
     membership = class_membership(dataset.topics)
@@ -48,9 +48,9 @@ def patch(encoder: TermEncoder, dataset: Dataset, corrected: Ints) -> None:
         chosen += order[: min(_MAX_ROWS_PER_DOCUMENT, _MAX_ROWS // len(moving))].tolist()
     rows = np.unique(chosen)
     others = dataset.training[:: len(dataset.training) // _MAX_OTHER_DOCUMENTS + 1]
-    documents = np.union1d(others, dataset.pinned)
+    documents = np.union1d(others, dataset.enforced)
     inputs = dataset.features[documents] @ dataset.term_rows
-    weights = np.where(np.isin(documents, dataset.pinned), _CORRECTION_WEIGHT, 1.0)
+    weights = np.where(np.isin(documents, dataset.enforced), _CORRECTION_WEIGHT, 1.0)
     targets = np.zeros((len(documents), shifts.shape[1]))
     targets[documents.searchsorted(corrected[moving])] = shifts[moving]
     change = ridge(inputs[:, rows].astype(np.float64), targets, _RIDGE, weights[:, None])

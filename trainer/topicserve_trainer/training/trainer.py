@@ -52,7 +52,7 @@ class Trainer:
             patch(
                 model.encoder,
                 dataset,
-                np.intersect1d(dataset.pinned, self._targets.sent).astype(int),
+                np.intersect1d(dataset.enforced, self._targets.sent).astype(int),
             )
             return model, []
         return self._fine_tune(dataset, progress)
@@ -79,7 +79,7 @@ class Trainer:
             progress=progress,
             steps=steps,
         )
-        patch(model.encoder, dataset, dataset.pinned)
+        patch(model.encoder, dataset, dataset.enforced)
 
     def _train_from_scratch(
         self, dataset: Dataset, progress: Progress
@@ -97,7 +97,7 @@ class Trainer:
             shards=lambda number: self._guide(dataset.shard(number), FineTuneTargets())[0],
             resume=self._resume,
         )
-        patch(model.encoder, dataset, dataset.pinned)
+        patch(model.encoder, dataset, dataset.enforced)
         return model, history
 
     def _fine_tune(self, dataset: Dataset, progress: Progress) -> tuple[TopicModel, History]:
@@ -111,7 +111,7 @@ class Trainer:
         if guidance.members.any():
             model.reinitialize_topics(dataset, guidance.members)
         history = fit(model, dataset, guidance, warm=True, device=self._device, progress=progress)
-        patch(model.encoder, dataset, dataset.pinned)
+        patch(model.encoder, dataset, dataset.enforced)
         return model, history
 
     def _warm_started(self, dataset: Dataset) -> TopicModel:

@@ -10,7 +10,7 @@ import torch
 
 from topicserve_core.analysis.analyzer import Analyzer
 from topicserve_core.errors import NotReady
-from topicserve_core.inference.scoring import topic_groups
+from topicserve_core.inference.scoring import topic_classes
 from topicserve_core.io.arrays import Array, read_arrays, write_arrays
 from topicserve_core.manifest import NEW_TOPIC, Topic
 from topicserve_core.record import Record
@@ -104,7 +104,7 @@ def _axis_names(dataset: Dataset) -> dict[Axis, list[str]]:
 
 def _group_names(topics: Sequence[Topic], staying: set[int]) -> list[int]:
     """A group goes by a topic that both versions have, since its label may have been renamed."""
-    groups = topic_groups(topics).tolist()
+    groups = topic_classes(topics).tolist()
     names = [NEW_TOPIC] * (max(groups) + 1)
     for topic, group in zip(topics, groups, strict=True):
         if topic.id in staying:
