@@ -26,7 +26,7 @@ _RIDGE = 1.0
 
 
 def patch(encoder: TermEncoder, dataset: Dataset, corrected: Ints) -> None:
-    """Make the `corrected` enforced rows get their labels, and keep the other enforced rows fixed."""
+    """Give the `corrected` rows their labels, and keep the other enforced rows fixed."""
     if not len(corrected):
         return
     membership = class_membership(dataset.topics)
