@@ -45,6 +45,10 @@ HEARTBEATS = sa.Table(
     sa.Column("worker", sa.Text, primary_key=True),
     sa.Column("time", sa.Double, nullable=False),
 )
+# The timeout frees the lock if its holder hangs.
+_POSTGRES_SERIALIZE = (
+    "SET LOCAL idle_in_transaction_session_timeout = '30s'; SELECT pg_advisory_xact_lock(7426)"
+)
 # VACUUM FULL would copy the old rows that any open transaction could still see.
 _POSTGRES_REWRITE = f"""
     SET LOCAL lock_timeout = '30s'; LOCK {JOBS.name};
@@ -97,6 +101,11 @@ class Database:
         with self.translate_errors(), self.engine.begin() as connection:
             yield connection
 
+    def serialize(self, connection: sa.Connection) -> None:
+        """Wait for every other transaction that called this. SQLite has one writer anyway."""
+        if not self.file:
+            connection.exec_driver_sql(_POSTGRES_SERIALIZE)
+
     def vacuum(self) -> None:
         """Rewrite the jobs, so that no free page or SQLite log keeps what they used to hold."""
         if not self.file:
@@ -122,10 +131,11 @@ class Database:
                 self.file.touch(0o600, exist_ok=False)
         try:
             self._create_tables()
-        except sa.exc.DBAPIError:  # No such database, or another process is creating the tables.
-            if not self.file:
+        except sa.exc.DBAPIError:
+            if self.file:  # Another process was doing the same.
+                time.sleep(0.5)
+            else:
                 self._create_database()
-            time.sleep(0.5)
             self._create_tables()
 
     def _create_database(self) -> None:
@@ -142,6 +152,7 @@ class Database:
         with self.engine.begin() as connection:
             if self.file:  # So that reading a job never waits for a worker.
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+            self.serialize(connection)
             JOBS.metadata.create_all(connection)
 
 

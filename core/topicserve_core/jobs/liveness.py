@@ -15,10 +15,10 @@ from topicserve_core.io.lock import delete_if_unlocked, keep_folder
 from topicserve_core.jobs.database import HEARTBEATS, Database
 
 # The first half of each advisory lock's key. The second is the worker's id.
-LOCK_CLASS = 0x746F7063
+_LOCK_CLASS = 0x746F7063
 _LOCK_OWNERS = sa.text(
     "SELECT objid FROM pg_locks JOIN pg_database ON pg_database.oid = pg_locks.database "
-    f"WHERE locktype = 'advisory' AND classid = {LOCK_CLASS} AND objsubid = 2 AND granted "
+    f"WHERE locktype = 'advisory' AND classid = {_LOCK_CLASS} AND objsubid = 2 AND granted "
     "AND datname = current_database()"
 )
 # PostgreSQL then frees the lock of a machine that vanishes in 25 seconds, and not two hours.
@@ -58,7 +58,7 @@ class Liveness:
             connection = self._database.engine.connect()
             connection.execution_options(isolation_level="AUTOCOMMIT")
             connection.exec_driver_sql(_KEEPALIVE)
-            connection.exec_driver_sql(f"SELECT pg_advisory_lock({LOCK_CLASS}, {self.id})")
+            connection.exec_driver_sql(f"SELECT pg_advisory_lock({_LOCK_CLASS}, {self.id})")
         else:
             connection.exec_driver_sql("SELECT 1")
         self._connection = connection

@@ -15,7 +15,7 @@ from topicserve_core.corpus import Document
 from topicserve_core.edits.schema import Edits, FineTuneResult
 from topicserve_core.errors import Conflict, InvalidInput, NotFound, NotReady, Unavailable, quoted
 from topicserve_core.jobs.database import HEARTBEATS, JOBS, Database
-from topicserve_core.jobs.liveness import LOCK_CLASS, living_workers
+from topicserve_core.jobs.liveness import living_workers
 from topicserve_core.jobs.records import UNFINISHED, Job, JobRequest, QueueHealth, State
 from topicserve_core.store.locks import store_lock
 from topicserve_core.store.migrate import upgrade_job_request
@@ -40,11 +40,6 @@ _NEXT_JOB = (
     sa.select(sa.func.min(JOBS.c.number))
     .where(_IS_UNFINISHED, JOBS.c.model.not_in(_BUSY_MODELS))
     .correlate(None)
-)
-# Workers claim one at a time, as SQLite makes them. The timeout frees the lock of one that hangs.
-_POSTGRES_CLAIM_LOCK = (
-    "SET LOCAL idle_in_transaction_session_timeout = '30s'; "
-    f"SELECT pg_advisory_xact_lock({LOCK_CLASS})"
 )
 _BY_ID = JOBS.select().where(JOBS.c.id == sa.bindparam("id"))
 
@@ -112,8 +107,7 @@ class JobQueue:
         with self.database.transaction() as connection:
             if connection.scalar(_NEXT_JOB) is None:  # An idle poll takes no write lock.
                 return None
-            if not self.database.file:
-                connection.exec_driver_sql(_POSTGRES_CLAIM_LOCK)
+            self.database.serialize(connection)
             start = JOBS.update().values(
                 state=State.RUNNING,
                 stage="Starting",

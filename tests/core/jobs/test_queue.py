@@ -113,6 +113,12 @@ def test_racing_repeats_make_one_job(site):
         site.queue.cancel("b")
 
 
+def test_servers_that_start_together_set_the_database_up_once(site):
+    queues = [JobQueue(site.queue.store, site.jobs_url) for _ in range(4)]
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(lambda queue: queue.newest(1), queues)) == [[]] * 4
+
+
 def test_a_cancel_either_stops_a_job_or_is_told_that_it_came_too_late(site):
     site.start_worker()
     site.submit("a hold silently")
