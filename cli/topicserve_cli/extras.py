@@ -7,7 +7,7 @@ from importlib.metadata import distribution, distributions
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-TRAIN_MODULES = {"torch", "onnx", "yaml"}
+TRAIN_MODULES = {"torch", "onnx", "sklearn", "yaml"}
 # All else comes with `cpu` or `gpu`.
 _EXTRA_OF_MODULE = dict.fromkeys(TRAIN_MODULES, "train") | {"transformers": "label", "ray": "ray"}
 _EXTRA_OF_COMMAND = {"train": "train", "worker": "train", "report": "train", "label": "label"}
