@@ -33,7 +33,7 @@ from topicserve_trainer.training.cross_validation import (
     held_out_answers,
 )
 from topicserve_trainer.training.plan import TrainingPlan, Workspace
-from topicserve_trainer.training.trainer import model_class
+from topicserve_trainer.training.strategies import model_class
 from topicserve_trainer.training.warm_start import save_checkpoint
 
 _LIBRARIES = ("topicserve", "torch", "onnx", "spacy", "numpy")
@@ -133,7 +133,7 @@ def _tokenizer(plan: TrainingPlan) -> Tokenizer:
 
 
 def _unscored(plan: TrainingPlan, trained: CrossValidated) -> tuple[TrainingPlan, CrossValidated]:
-    """With no document in a fold."""
+    """Drop all folds and their scores."""
     documents = Spool((replace(d, fold=None) for d in plan.documents), StoredDocument.size)
     validation = trained.validation[~trained.validation.is_scored]
     return replace(plan, documents=documents), replace(trained, validation=validation)

@@ -166,3 +166,12 @@ def test_a_retrain_keeps_each_copy_of_a_corrected_text_and_its_authors(store, sa
     train([*sample[:20], *copies], "small", store, device="cpu")
     found = {(d.id, d.labels, d.authors) for d in stored(store, "small@3")[20:]}
     assert found == {(d.id, ("Travel",), d.authors) for d in copies}
+
+
+def test_a_recovered_job_still_makes_its_removal_live(store):
+    tune(store, candidate_only=True, rename_topics=[("Sports", "Games")])
+    edits = Edits(remove_authors=[author_id(ADA)])
+    fine_tune(store, "news", edits, job_id="same", candidate_only=True)  # As far as it had come.
+    store.promote(store.manifest("news@2"))
+    assert not fine_tune(store, "news", edits, job_id="same").live
+    assert "Games" in ids(store) and ADA not in authors(store)

@@ -85,7 +85,7 @@ def analyse(
     mapper: Mapper = on_all_cores,
     progress: Progress = silent,
 ) -> Analysis:
-    """`earlier` is only extended, if it has all but the last few of these texts.
+    """Extends `earlier` if a few documents were appended, and otherwise analyses them all.
 
     If `private`, the analyzer holds no term that could point to a document or two.
     """

@@ -105,7 +105,7 @@ class Dataset:
         )
 
     def read_features(self, rows: Ints) -> csr_array:
-        """Those of any rows of the corpus."""
+        """The features of any rows of the corpus."""
         features = self.corpus.terms.features(rows)
         if not self.sentences:
             return features

@@ -38,5 +38,5 @@ def _position(digest: bytes) -> float:
 
 
 def unique(digests: Iterable[bytes]) -> set[bytes]:
-    """A text that was repeated matters, and is never held out."""
+    """The digests that occur once. A repeated text is never held out."""
     return {digest for digest, count in Counter(digests).items() if count == 1}

@@ -16,7 +16,7 @@ from topicserve_trainer.data.split import ENOUGH_SCORED, assign_folds, choose_he
 from topicserve_trainer.finetune.corrections import relabel, without_authors
 from topicserve_trainer.finetune.tombstones import Tombstones, is_light_edit
 
-# With labels on this share of its texts, a corpus's labels are no selection.
+# With labels on this share of its texts, a corpus counts as fully labelled.
 _FULLY_LABELLED = 0.9
 
 
@@ -67,7 +67,7 @@ def carry_documents(
     documents = Spool(merged(), Document.size)
     corrected = {*corrections, *(text_digest(d.text) for group in copies.values() for d in group)}
     held_out = choose_held_out(unique(digests) - labelled - corrected, len(documents))
-    # An export may have taken over the labels of fine-tunes, which were picked.
+    # An export may include labels from fine-tunes, which need not be a random sample.
     is_selection = len(given) < _FULLY_LABELLED * len(set(digests))
     overruled = {
         text_digest(copy.text)

@@ -11,7 +11,7 @@ from topicserve_core.store.segments import StoredDocument
 from topicserve_trainer.data.split import choose_held_out, unique
 from topicserve_trainer.finetune.tombstones import Tombstones, is_made_up
 
-# So many corrections at once weigh as any documents do. To force them all would cost accuracy.
+# A request this large is not enforced, since forcing every label would cost accuracy.
 _MIN_BULK = 50
 
 
@@ -20,7 +20,7 @@ def correct(
     given: Sequence[Document],
     known_labels: Set[str] = frozenset(),
 ) -> tuple[list[StoredDocument], list[int]]:
-    """The documents with a fine-tune's put in, and the rows that those are in.
+    """The documents with `given` merged in, and the changed rows.
 
     One that has a stored document's id, or no id and its text, takes its place, and keeps its
     labels and authors where it gives none. Other copies of the text take its labels.

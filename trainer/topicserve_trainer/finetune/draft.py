@@ -52,7 +52,7 @@ class _Base:
         return cls(manifest, bundle.path, checkpoint, store.documents(manifest), sentences, engine)
 
     def winners(self, documents: Sequence[Document]) -> list[int]:
-        """The id of each one's heaviest topic."""
+        """The id of each document's top topic."""
         logits, _ = engine_logits(self.engine, [document.text for document in documents])
         return [self.manifest.topics[i].id for i in self.engine.scorer(logits)[0].argmax(axis=1)]
 
@@ -158,7 +158,7 @@ def _shortfalls(base: _Base, revision: Revision, build: Build) -> list[str]:
 
 
 def _erased_terms(base: _Base, revision: Revision, build: Build) -> set[str]:
-    """Those of removed or replaced texts that too few documents now hold to be shown."""
+    """The terms of removed or replaced texts that are now too rare to show."""
     if not revision.named:
         return set()
     analyzer, dataset = base.engine.analyzer, build.dataset

@@ -39,10 +39,9 @@ def fine_tune(
     removals = Edits() if candidate_only else edits.removals()
     dropped, replacing = store.dropped(store.manifest(name), base), aliases.live
     if manifest := _published_by(job_id, store, name):
-        removals, warnings = Edits(), list[str]()
+        warnings: list[str] = []
         replacing = replacing if "@" in model else manifest.parent_version
     else:
-        check_request(base, edits, documents)
         manifest, warnings = job.publish(base, edits, documents, removals, job_id, progress)
         if dropped:
             warnings.append(f"It builds on {base.reference}. {dropped.describe(name)}")
@@ -57,9 +56,10 @@ def fine_tune(
         reason = ""
     else:
         reason = reason or "Another version went live while the job ran."
-        if removals.kinds():
+        # A recovered job's version that is not the candidate was live, and has been rolled back.
+        if removals.kinds() and store.aliases(name).candidate == manifest.version:
             reason += " The removals went live on their own."
-            if not assessment.reason:
+            if not manifest.curation.tombstones <= store.manifest(name).curation.tombstones:
                 job.remove_from_live(name, removals)
     outcome = {
         "version": manifest.version,
@@ -86,6 +86,7 @@ class _Job:
         progress: Progress = silent,
     ) -> tuple[Manifest, list[str]]:
         """If the version is worse, its `removals` first go live alone, and become its parent."""
+        check_request(base, edits, documents)
         with scratch_folder() as folder:
             draft, warnings = draft_fine_tune(
                 self.store, base, edits, documents, folder, self.device, between(progress, 0, 0.95)

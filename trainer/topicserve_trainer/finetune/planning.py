@@ -13,7 +13,7 @@ from topicserve_trainer.finetune.revision import Revision
 from topicserve_trainer.training.plan import FineTuneTargets, TrainingPlan
 from topicserve_trainer.training.warm_start import Checkpoint
 
-# This many documents, of several labels, are meant to move others too.
+# This many documents, of several labels, should generalise to unlabelled ones.
 _MIN_TO_GENERALISE = 30
 # Fewer labels than this are patched in, until so many patches are waiting to be trained on.
 _MIN_TRAINED, _MAX_PATCHED = 10, 50
@@ -47,7 +47,7 @@ def plan_fine_tune(
         < max(_MIN_TO_GENERALISE, _SMALL_SHARE * len(stored))
     )
 
-    # Labels hold their documents in place, and so do S2vNTM's seeds. A merge upsets both.
+    # Distil only the documents that no label or seed anchors. After a merge, distil them all.
     is_held = settings.kind == "s2vntm" or generalises
     loose = [
         row

@@ -16,7 +16,7 @@ from topicserve_trainer.evaluation.validation import Validation
 # With labels, a fall in accuracy counts if it is this large and this many standard errors.
 _MIN_ACCURACY_DROP = 0.01
 _STANDARD_ERRORS = 1.65
-# Without, this share of documents may move between topics that the request did not touch.
+# Without labels, this share of documents may move between topics that the request did not touch.
 _MAX_MOVED_SHARE = 0.10
 # Either way, the topics that the request gives keywords may take this share from the others.
 _MAX_TAKEN_SHARE = 0.50

@@ -35,7 +35,7 @@ def extend_sample(
     waiting = {text_digest(d.text): d.arrival for d in documents if d.arrival}
     added, reference_size = _prequential_scores(new, unlabelled, engine, validation)
     if len(waiting) < selection_bias.MIN_TESTED <= len(added):
-        waiting = {}  # A few mistakes would hide in the large request.
+        waiting = {}  # Test a large request alone, or earlier mistakes would hide in it.
     waiting |= added
 
     sample, folds, warnings = list(waiting.values()), {}, []

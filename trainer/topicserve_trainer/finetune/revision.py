@@ -144,7 +144,7 @@ def _id_warnings(
         "of remove_authors matched no stored author, at positions": [
             str(place) for place, id in enumerate(edits.remove_authors) if id not in known_authors
         ],
-        "made-up ids name other documents here, so the new ones are stored under others": [
+        "made-up ids name other documents here, so these got new ids": [
             f"{old} as {new}" for old, new in renamed if old != new
         ],
     }

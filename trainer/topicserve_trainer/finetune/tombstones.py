@@ -46,7 +46,7 @@ def with_removed_documents(
 
 
 def with_removed_authors(curation: Curation, ids: Collection[str], names: set[str]) -> Curation:
-    """`names` are all the stored authors. A removal covers other spellings that are nobody's."""
+    """`names` are all stored authors. A removal covers spellings that no other author uses."""
     removed = {name for name in names if author_id(name) in ids}
     spellings = set(map(loose_id, removed)) - set(map(loose_id, names - removed))
     digests = [*curation.removed_authors, *map(_hashed, [*ids, *sorted(spellings)])]

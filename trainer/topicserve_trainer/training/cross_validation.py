@@ -18,7 +18,7 @@ from topicserve_trainer.export.encoder import export_encoder
 from topicserve_trainer.nn.model import TopicModel
 from topicserve_trainer.progress import between
 from topicserve_trainer.training.plan import TrainingPlan, Workspace
-from topicserve_trainer.training.trainer import History, Trainer
+from topicserve_trainer.training.strategies import History, Trainer
 from topicserve_trainer.training.warm_start import save_checkpoint
 
 

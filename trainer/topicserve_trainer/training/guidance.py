@@ -27,7 +27,7 @@ _BATCH_SIZE = 64
 _MARGIN = 4.0
 _DISTILLATION_BATCH_SIZE = 256
 _DISTILLATION_WEIGHT = 8.0
-# A keyword must decide a text in which it has this value, which is that of a telling word.
+# A keyword must decide a text in which it has this value, a distinctive word's TF-IDF.
 _KEYWORD_VALUE = 0.5
 # An added topic claims the documents that hold its keywords until it has this many of its own.
 _ENOUGH_DOCUMENTS = 20
@@ -118,7 +118,7 @@ def guide(
     corrected = dataset.corrections[is_labelled[dataset.corrections]]
     claimed[corrected] = merged[corrected] = False
     is_claimed = np.asarray(claimed.any(axis=1))
-    # A document that already has the label needs no example, and would only tilt the rest.
+    # A document that already has the label needs no example, and would bias the others.
     rows: Ints = np.flatnonzero(is_training & (claimed & ~allowed).any(axis=1))
     sets.append(_Examples(inputs(rows), claimed[rows]))
     is_new = np.array([topic.id == NEW_TOPIC for topic in dataset.topics])

@@ -39,7 +39,7 @@ class TrainState:
     best_loss: float = math.inf
     best_weights: dict[str, Any] = field(default_factory=dict)
     # Validations since the best one.
-    since_best: int = 0
+    stale_checks: int = 0
 
 
 def fit(
@@ -79,7 +79,7 @@ def fit(
 
     interval = math.ceil(schedule.steps / schedule.validations)
     model.train()
-    while state.step < schedule.steps and state.since_best != patience:
+    while state.step < schedule.steps and state.stale_checks != patience:
         if state.step % interval % _STEPS_PER_REPORT == 0:
             progress(stage, state.step / schedule.steps)
         _step(model, next(batches), guidance, schedulers, state)
@@ -93,7 +93,7 @@ def fit(
                 "dropout": loader.batcher.generator.get_state(),
             }
             resume.save(saved, file)
-    if state.since_best and state.best_weights:
+    if state.stale_checks and state.best_weights:
         model.load_state_dict(state.best_weights)
     model.zero_grad()
     model.cpu().eval().on_train_end()
@@ -185,7 +185,7 @@ def _validate(model: TopicModel, held_out: Batch, state: TrainState, *, keeps_be
     model.train()
     state.history[-1]["held_out_loss"] = loss
     if keeps_best:
-        state.since_best += 1
+        state.stale_checks += 1
         if loss < state.best_loss:
-            state.best_loss, state.since_best = loss, 0
+            state.best_loss, state.stale_checks = loss, 0
             state.best_weights = deepcopy(model.state_dict())

@@ -20,7 +20,7 @@ from topicserve_trainer.training.warm_start import Checkpoint
 
 @dataclass(frozen=True)
 class FineTuneTargets:
-    """What a fine-tune asks of the model. Documents go by row, and topics by position."""
+    """What a fine-tune asks of the model. Values are row and topic indexes."""
 
     # The request's documents, and those of them whose labels the parent has not learnt.
     sent: Sequence[int] = ()

@@ -103,7 +103,7 @@ def _axis_names(dataset: Dataset) -> dict[Axis, list[str]]:
 
 
 def _group_names(topics: Sequence[Topic], staying: set[int]) -> list[int]:
-    """A group goes by a topic that both versions have, since its label may have been renamed."""
+    """Identify each class by a surviving topic's id, since its label may have been renamed."""
     groups = topic_classes(topics).tolist()
     names = [NEW_TOPIC] * (max(groups) + 1)
     for topic, group in zip(topics, groups, strict=True):

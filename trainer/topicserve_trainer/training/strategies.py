@@ -129,7 +129,7 @@ class Trainer:
 
 @torch.no_grad()
 def _mistakes(model: TopicModel, dataset: Dataset, unlearnt: Sequence[int]) -> Ints:
-    """The rows that this model gets wrong. The served model's would leak the folds' labels."""
+    """The rows that this model gets wrong. Each finds its own, so no fold's labels leak."""
     rows = np.intersect1d(np.array(unlearnt, int), dataset.training)
     inputs = SparseRows(dataset.features[rows] @ dataset.term_rows, torch.device("cpu"))
     winners = model.encoder.eval()(inputs).argmax(dim=1).numpy()
