@@ -99,7 +99,7 @@ class _Call:
     done: asyncio.Future[None]
     arrived: float
     document_cost: int
-    # The cost of the texts not yet in a batch, and the number that are.
+    # The cost of the texts not yet in a batch, and how many texts are already batched.
     cost: int
     taken: int = 0
 

@@ -7,12 +7,14 @@ and a worker at the lowest priority can miss beats on a busy machine.
 
 import secrets
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from topicserve_core.io.lock import delete_if_unlocked, keep_folder
 from topicserve_core.jobs.database import HEARTBEATS, Database
+from topicserve_core.jobs.records import Job
 
 # The first half of each advisory lock's key. The second is the worker's id.
 _LOCK_CLASS = 0x746F7063
@@ -25,6 +27,8 @@ _LOCK_OWNERS = sa.text(
 _KEEPALIVE = (
     "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
 )
+# A restart of PostgreSQL drops every lock, and living workers take theirs again within this time.
+_RECONNECT_SECONDS = 3
 
 
 class Liveness:
@@ -70,6 +74,17 @@ def living_workers(database: Database) -> set[str]:
             return set(map(str, connection.scalars(_LOCK_OWNERS)))
         paths = _folder(database.file).glob("[0-9]*")
         return {path.name for path in paths if not delete_if_unlocked(path) and path.exists()}
+
+
+def dead_workers(database: Database, jobs: Iterable[Job]) -> set[str]:
+    """Of those that claimed these jobs."""
+    dead = {job.worker for job in jobs if job.worker}
+    if dead:
+        dead -= living_workers(database)
+    if dead and not database.file:
+        time.sleep(_RECONNECT_SECONDS)
+        dead -= living_workers(database)
+    return dead
 
 
 def _folder(database_file: Path) -> Path:

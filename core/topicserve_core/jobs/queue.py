@@ -15,7 +15,7 @@ from topicserve_core.corpus import Document
 from topicserve_core.edits.schema import Edits, FineTuneResult
 from topicserve_core.errors import Conflict, InvalidInput, NotFound, NotReady, Unavailable, quoted
 from topicserve_core.jobs.database import HEARTBEATS, JOBS, Database
-from topicserve_core.jobs.liveness import living_workers
+from topicserve_core.jobs.liveness import dead_workers, living_workers
 from topicserve_core.jobs.records import UNFINISHED, Job, JobRequest, QueueHealth, State
 from topicserve_core.store.locks import store_lock
 from topicserve_core.store.migrate import upgrade_job_request
@@ -32,6 +32,7 @@ _DOCUMENTS = "jobs/documents"
 # A younger file that no job needs may belong to one that is being queued.
 _ABANDONED_AFTER = timedelta(hours=1)
 _REDACTED_ERROR = "Its message was erased, since documents or authors were removed."
+_UNREADABLE_ERROR = "This release cannot read the job's request. Upgrade, and send it again."
 _IS_UNFINISHED = JOBS.c.state.in_(UNFINISHED)
 # A worker is on it. A cancelled job counts until its worker has noticed and stopped.
 _IS_CLAIMED = JOBS.c.state.in_((State.RUNNING, State.CANCELLED)) & JOBS.c.worker.is_not(None)
@@ -99,9 +100,10 @@ class JobQueue:
 
         So a dead worker's job starts again ahead of its model's later ones.
         """
-        # Read before the living are, so that a worker that starts meanwhile is not taken for dead.
-        claimants = {job.worker for job in self._run(JOBS.select().where(_IS_CLAIMED))}
-        if claimants and (gone := claimants - (living_workers(self.database) - {worker})):
+        claimed = self._run(JOBS.select().where(_IS_CLAIMED))
+        # This worker is idle, so any claim of its own is over too.
+        own = {job.worker for job in claimed} & {worker}
+        if gone := own | dead_workers(self.database, claimed):
             release = JOBS.update().where(_IS_CLAIMED, JOBS.c.worker.in_(gone))
             self._run(release.values(worker=None, updated=JOBS.c.updated).returning(JOBS))
         with self.database.transaction() as connection:
@@ -172,8 +174,9 @@ class JobQueue:
 
     def cancel_all(self, model: str) -> list[str]:
         """Cancel a model's jobs, and return their ids. Needs the exclusive store lock."""
-        jobs, living = self.unfinished(model), living_workers(self.database)
-        stoppable = _IS_UNFINISHED & ~(JOBS.c.publishing & JOBS.c.worker.in_(living))
+        jobs = self.unfinished(model)
+        orphaned = JOBS.c.worker.is_(None) | JOBS.c.worker.in_(dead_workers(self.database, jobs))
+        stoppable = _IS_UNFINISHED & (~JOBS.c.publishing | orphaned)
         for job in jobs:
             self.change(job.id, stoppable, state=State.CANCELLED, stage="")
             if not self.get(job.id).ended:
@@ -230,7 +233,7 @@ class JobQueue:
     def delete_abandoned_files(self) -> None:
         """The documents and pins left by a process that died as it queued or ended a job."""
         objects, cutoff = self.store.objects, datetime.now(UTC) - _ABANDONED_AFTER
-        written = objects.keys(_DOCUMENTS) | objects.keys(PINS)
+        written = self._document_files() | objects.keys(PINS)
         old = {key for key, when in written.items() if when < cutoff}
         jobs = self._run(JOBS.select().where(_IS_UNFINISHED))
         for name in {job.model for job in jobs}:
@@ -248,13 +251,15 @@ class JobQueue:
             needed = set(connection.scalars(sa.select(JOBS.c.documents).where(_IS_UNFINISHED)))
             query = sa.select(JOBS.c.id).where(~_IS_UNFINISHED, JOBS.c.model == model)
             ended = connection.scalars(query).all()
-        keys = pin_keys(objects, model, ended)
-        for key in objects.keys(_DOCUMENTS).keys() - needed:
-            if key.rpartition("/")[0] in (_DOCUMENTS, self._documents):
-                keys.add(key)
+        keys = pin_keys(objects, model, ended) | (self._document_files().keys() - needed)
         for key in keys:
             objects.delete(key)
         return len(keys)
+
+    def _document_files(self) -> dict[str, datetime]:
+        """When each was written. Those of jobs in another database are left out."""
+        files, folders = self.store.objects.keys(_DOCUMENTS), (_DOCUMENTS, self._documents)
+        return {key: when for key, when in files.items() if key.rpartition("/")[0] in folders}
 
     def _pin_base(self, job_id: str, request: JobRequest) -> None:
         reference = Reference.parse(request.model)
@@ -286,8 +291,13 @@ class JobQueue:
 
 
 def _job(request: str, result: str | None, **fields: Any) -> Job:
+    try:
+        parsed = JobRequest.model_validate(upgrade_job_request(json.loads(request)))
+    except ValueError:  # Raising would stop every worker, for every model.
+        parsed = JobRequest(model=fields["model"], edits=Edits())
+        fields["error"] = fields["error"] or _UNREADABLE_ERROR
     return Job(
-        request=JobRequest.model_validate(upgrade_job_request(json.loads(request))),
+        request=parsed,
         result=FineTuneResult.model_validate_json(result) if result else None,
         **fields,
     )

@@ -41,8 +41,8 @@ class Job(Record):
     progress: float
     result: FineTuneResult | None
     error: str
-    # The worker that claimed it, and how many claimed it and did not hand it back.
     worker: str | None
+    # How many times it was started, not counting those that a stopping worker handed back.
     attempts: int
     # It has begun to write a version to the store, so it cannot be cancelled.
     publishing: bool

@@ -101,6 +101,8 @@ class Runner:
             )
 
     def _attempt(self, job: Job, work: Work) -> FineTuneResult:
+        if job.error:
+            raise NotReady(job.error)
         # A job that died while publishing may be live already, so it gets one more attempt.
         if job.attempts > _MAX_ATTEMPTS + job.publishing:
             raise NotReady(

@@ -13,6 +13,7 @@ from tests.support import republish, wait_until
 from topicserve_core.corpus import Document
 from topicserve_core.edits.schema import Edits
 from topicserve_core.errors import Conflict, InvalidInput, NotFound, NotReady, Unavailable
+from topicserve_core.jobs.database import JOBS
 from topicserve_core.jobs.liveness import Liveness
 from topicserve_core.jobs.queue import JobQueue
 from topicserve_core.jobs.records import JobRequest, State
@@ -222,15 +223,49 @@ def test_a_job_outlasts_a_restart_of_postgres(tmp_path, postgres):
         assert len(site.starts()) == 2
 
 
+def test_a_worker_that_takes_its_lock_again_after_a_restart_keeps_its_job(tmp_path, postgres):
+    with Site(tmp_path, postgres.new_url()) as site, ThreadPoolExecutor() as pool:
+        slow = Liveness(site.queue.database)
+        site.submit("a")
+        site.queue.claim(slow.id)
+        rival = pool.submit(site.queue.claim, "1")
+        time.sleep(0.5)
+        slow.acquire()
+        assert rival.result() is None
+        assert site.queue.get("a").worker == slow.id
+
+
+def test_an_unreadable_request_fails_its_job_alone(site):
+    site.submit("a")
+    site.submit("b")
+    newer = '{"model": "news", "edits": {"added_in_a_later_release": 1}}'
+    with site.queue.database.transaction() as connection:
+        connection.execute(JOBS.update().where(JOBS.c.id == "a").values(request=newer))
+    site.start_worker()
+    assert site.end("b").state is State.SUCCEEDED
+    assert site.queue.get("a").state is State.FAILED
+    assert "cannot read" in site.queue.get("a").error
+    assert [job for job, _ in site.starts()] == ["b"]
+
+
+def test_a_job_that_died_while_publishing_does_not_keep_its_model_from_being_deleted(site):
+    site.submit("a")
+    site.queue.change("a", JOBS.c.worker.is_(None), state=State.RUNNING, publishing=True)
+    other = Liveness(site.queue.database)
+    other.acquire()
+    assert site.queue.cancel_all("news") == ["a"]
+
+
 def test_only_old_documents_that_no_job_needs_are_cleared_away(tmp_path):
     with Site(tmp_path, "") as site:
         needed = site.submit("a").documents
-        for name in ("old", "new"):
+        for name in ("old", "new", "external/old"):
             site.queue.store.objects.create(f"jobs/documents/{name}", b"")
-        for key in (needed, "jobs/documents/old"):
+        for key in (needed, "jobs/documents/old", "jobs/documents/external/old"):
             os.utime(site.path / key, (0, 0))
         site.queue.delete_abandoned_files()
-        assert set(site.stored_documents()) == {needed, "jobs/documents/new"}
+        kept = {needed, "jobs/documents/new", "jobs/documents/external/old"}
+        assert set(site.stored_documents()) == kept
         database = b"".join(path.read_bytes() for path in site.path.glob("jobs/jobs.sqlite*"))
         assert needed.encode() in database
         assert b"zymurgy" not in database
