@@ -94,9 +94,8 @@ def _train(base: _Base, revision: Revision, workspace: Workspace) -> tuple[Draft
     first_labels = [d for d in labelled if d.fold is None and text_digest(d.text) not in learnt]
     unlabelled = [document for document in base.documents if not document.labels]
     before = Validation.read(base.checkpoint.folder, base.documents, base.engine)
-    documents, refusal = extend_sample(
-        revision.documents, first_labels, unlabelled, base.engine, before
-    )
+    new = Validation.by_engine(base.engine, first_labels)
+    documents, refusal = extend_sample(revision.documents, new, unlabelled, base.engine, before)
     revision = replace(revision, documents=documents)
 
     winners = base.winners(documents if revision.edited.merged else [])
@@ -104,7 +103,7 @@ def _train(base: _Base, revision: Revision, workspace: Workspace) -> tuple[Draft
     build = build_version(plan, workspace)
 
     workspace.progress("Comparing with the base version", 0.97)
-    before += Validation.by_engine(base.engine, first_labels)
+    before += new
     assessment, validation = _compare(base, revision, plan, build, before)
     validation.write(workspace.checkpoint)
     warnings = [*refusal, *revision.warnings, *build.warnings, *_shortfalls(base, revision, build)]

@@ -19,7 +19,7 @@ _MAX_REFERENCE = 4_000
 
 def extend_sample(
     documents: Sequence[StoredDocument],
-    new: Sequence[StoredDocument],
+    new: Validation,
     unlabelled: Sequence[StoredDocument],
     engine: Engine,
     validation: Validation,
@@ -27,7 +27,7 @@ def extend_sample(
     """The documents with their folds updated, and a warning if the sample was found to be biased.
 
     `new` have just got their first label. They wait until there are enough of them to test.
-    `unlabelled`, `engine` and `validation` are the base version's.
+    Their answers, `unlabelled`, `engine` and `validation` are the base version's.
     """
     scored = len({text_digest(d.text) for d in documents if d.fold is not None})
     if not new or scored >= ENOUGH_SCORED:
@@ -59,7 +59,7 @@ def extend_sample(
 
 
 def _prequential_scores(
-    new: Sequence[StoredDocument],
+    new: Validation,
     unlabelled: Sequence[StoredDocument],
     engine: Engine,
     validation: Validation,
@@ -72,17 +72,17 @@ def _prequential_scores(
     # Confidence is higher on training texts, so those are ranked among other training texts.
     trained = [document for document in unlabelled if not document.held_out]
     seen = Validation.by_engine(engine, trained[:: len(trained) // _MAX_REFERENCE + 1])
-    answers = Validation.by_engine(engine, new)
-    digests = [text_digest(document.text) for document in answers.documents]
+    digests = [text_digest(document.text) for document in new.documents]
     trained_digests = {text_digest(document.text) for document in trained}
     was_seen = np.array([digest in trained_digests for digest in digests])
+    own = weights(new)
     ranks = np.where(
         was_seen[:, None],
-        selection_bias.percentile_ranks(weights(answers), weights(seen)),
-        selection_bias.percentile_ranks(weights(answers), weights(validation)),
+        selection_bias.percentile_ranks(own, weights(seen)),
+        selection_bias.percentile_ranks(own, weights(validation)),
     )
-    truth = answers.truth(engine.info)
-    correct = is_correct(best_labels(engine.scorer(answers.logits)[1]), truth)
+    truth = new.truth(engine.info)
+    correct = is_correct(best_labels(engine.scorer(new.logits)[1]), truth)
     outcomes = [bool(c) if t.any() else None for c, t in zip(correct, truth, strict=True)]
     sample = map(PrequentialScore, *ranks.round(4).T.tolist(), outcomes)
     reference = seen if was_seen.mean() > 0.5 else validation
