@@ -1,6 +1,7 @@
 """The queue and its workers, on SQLite and on PostgreSQL."""
 
 import os
+import sqlite3
 import subprocess
 import sys
 import time
@@ -311,3 +312,9 @@ def test_a_bad_url_is_refused_without_being_quoted(tmp_path, url):
     with pytest.raises(InvalidInput, match="--jobs-url must be like") as failure:
         JobQueue(Store(tmp_path), url)
     assert "s3cret" not in str(failure.value)
+
+
+def test_an_old_sqlite_is_refused_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(NotReady, match=r"Jobs need SQLite 3\.35"):
+        JobQueue(Store(tmp_path))

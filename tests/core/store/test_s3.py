@@ -4,7 +4,6 @@ import json
 import random
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -30,12 +29,9 @@ sys.stdin.read()
 
 
 @pytest.fixture
-def copies(tmp_path, monkeypatch):
+def copies(temporary):
     """Gives the local copies that exist now."""
-    (folder := tmp_path / "temporary").mkdir()
-    monkeypatch.setenv("TMPDIR", str(folder))
-    monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    return lambda: list(folder.glob("topicserve-copies-*/*/files"))
+    return lambda: list(temporary.glob("topicserve-copies-*/*/files"))
 
 
 @pytest.fixture
